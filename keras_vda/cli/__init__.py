@@ -1,0 +1,1 @@
+"""The commands: printing and exit statuses. Their flags are in `keras_vda_launcher`."""

@@ -1,0 +1,27 @@
+"""What every command does about errors and warnings."""
+
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from keras_vda.errors import InputError
+from keras_vda.runs.progress import printable
+
+MISTAKE = 2
+
+
+def guarded(command: Callable[..., None], **arguments: Any) -> int:
+    """Run the command and return its exit status."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        command(**arguments)
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (InputError, OSError) as error:
+        line_break = "\n" if sys.stdout.isatty() else ""
+        print(f"{line_break}Error: {printable(str(error))}", file=sys.stderr)
+        return MISTAKE
+    return 0

@@ -1,0 +1,30 @@
+"""`keras-vda evaluate`"""
+
+from pathlib import Path
+
+from keras_vda.files import write_json
+from keras_vda.reporting.metrics import commonest_confusions
+from keras_vda.runs.progress import ConsoleProgress
+from keras_vda.runs.run import load_run
+
+
+def main(
+    run: Path, labelled: tuple[str, ...], out: Path | None, root: str | None, strict: bool | None
+) -> None:
+    loaded, console = load_run(run), ConsoleProgress()
+    if out:
+        loaded.directory.check_not_own(out)
+    figures = loaded.evaluate(list(labelled), root, bool(strict), console)
+    width = max(len(name) for name in figures["per_class"])
+    for name, own in figures["per_class"].items():
+        console.note(f"{name:<{width}}  {own['accuracy']:5.1f} % of {own['images']}")
+    if confusions := commonest_confusions(figures["confusion"], figures["classes"]):
+        console.note("\nMost often confused:")
+    for true, predicted, count in confusions:
+        console.note(f"  {true} taken for {predicted}: {count}")
+    console.note(
+        f"\nAccuracy: {figures['accuracy']:.1f} % of {figures['images']} images "
+        f"(mean over classes {figures['mean_class_accuracy']:.1f} %)"
+    )
+    if out:
+        write_json(out, figures)

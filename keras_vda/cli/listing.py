@@ -1,0 +1,19 @@
+"""`keras-vda list`"""
+
+from keras_vda.data.benchmarks import BENCHMARKS
+from keras_vda.methods import METHODS
+from keras_vda.networks import BACKBONES
+from keras_vda.runs.plan import STAGE_SETTINGS, method_arguments
+
+
+def main() -> None:
+    print("Methods (--method), with their own settings (--set):")
+    for name in METHODS:
+        print(f"  {name:<14}{', '.join(method_arguments(name))}")
+    print(f"\nSettings of every stage (--set):\n  {', '.join(STAGE_SETTINGS)}")
+    print("\nBackbones (--backbone):")
+    for name, address in BACKBONES.items():
+        print(f"  {name:<14}{address}")
+    print("\nBenchmarks (--dataset), with their domains (--task):")
+    for name, benchmark in BENCHMARKS.items():
+        print(f"  {name:<14}{', '.join(f'{k} {v}' for k, v in benchmark.domains.items())}")

@@ -1,0 +1,1 @@
+"""Domains, benchmarks, paired batches, image views and the feature cache."""

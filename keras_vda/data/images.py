@@ -1,0 +1,84 @@
+"""Reads image files as upright RGB, whatever a camera or an editor made of them."""
+
+import hashlib
+import os
+import warnings
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from keras_vda.errors import InputError
+
+# By content, not by extension. Leaving out the rest keeps Pillow from starting other programs.
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
+READABLE_SUFFIXES = frozenset(
+    suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS
+)
+FOREIGN_SUFFIXES = frozenset(
+    ".heic .heif .jxl .svg .psd .dcm .exr .dng .cr2 .cr3 .nef .arw .raf .orf .rw2".split()
+)
+MAX_PIXELS = 120_000_000
+WHITE = (255, 255, 255, 255)
+
+In, Out = TypeVar("In"), TypeVar("Out")
+
+# Pillow warns from 89 megapixels up; `MAX_PIXELS` is the limit that counts here.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class UnreadableImageError(InputError):
+    def __init__(self, path: Path, reason: str) -> None:
+        super().__init__(f"Cannot read {path}: {reason}.")
+        self.reason = reason
+
+
+def read_image(path: Path) -> Image.Image:
+    """The file's first frame."""
+    too_large = f"it has more than {MAX_PIXELS // 10**6} megapixels; shrink it"
+    try:
+        with Image.open(path, formats=FORMATS) as image:
+            if image.width * image.height <= MAX_PIXELS:
+                return to_rgb(ImageOps.exif_transpose(image))
+    except Image.DecompressionBombError:
+        pass
+    except UnidentifiedImageError:
+        if path.suffix.lower() in FOREIGN_SUFFIXES:
+            reason = f"{path.suffix[1:].upper()} is not supported; convert it to JPEG or PNG"
+        else:
+            reason = "it is damaged or not an image"
+        raise UnreadableImageError(path, reason) from None
+    except Exception as error:  # Pillow's decoders raise many kinds on damaged data
+        reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
+        raise UnreadableImageError(path, reason) from error
+    raise UnreadableImageError(path, too_large)
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Deep pixels are scaled to 8 bits, and transparent ones laid on white."""
+    if image.mode.startswith("I") or image.mode == "F":
+        values = np.nan_to_num(np.asarray(image, "float32"))
+        if image.mode == "F":
+            white = 1.0 if values.max() <= 1 else max(255.0, values.max())
+        else:
+            white = max(65535.0, values.max())
+        image = Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype("uint8"))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, WHITE), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def pixel_digest(image: Image.Image) -> bytes:
+    """Equal for equal pictures, whatever their names and file formats."""
+    digest = hashlib.sha256(repr(image.size).encode())
+    digest.update(image.tobytes())
+    return digest.digest()
+
+
+def in_threads(function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
+    """`map` on all cores: decoding, resizing and hashing release the interpreter lock."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        return list(pool.map(function, items))

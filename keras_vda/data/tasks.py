@@ -1,0 +1,162 @@
+"""A task: the domains of one run, and the part of them that training may see."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from keras_vda.common import Array, Config
+from keras_vda.data.domains import UNLABELLED, Domain, class_names_of
+from keras_vda.errors import InputError, abridged
+
+FEW_TARGET_IMAGES_PER_CLASS = 2
+LOPSIDED_RATIO = 10
+
+
+@dataclass(frozen=True)
+class Images:
+    paths: list[Path]
+    digests: list[bytes]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __add__(self, other: "Images") -> "Images":
+        return Images(self.paths + other.paths, self.digests + other.digests)
+
+    def take(self, rows: Iterable[int]) -> "Images":
+        rows = list(rows)
+        return Images([self.paths[i] for i in rows], [self.digests[i] for i in rows])
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """All that training sees of a task. It has no place for target labels.
+
+    Images are sorted by content: in the order of their folders, a target's rows would depend on
+    its labels.
+    """
+
+    source: Images
+    source_labels: Array
+    target: Images
+    num_classes: int
+
+
+class Task:
+    """Checked domains with their classes matched by name.
+
+    Args:
+        sources: Labelled domains.
+        targets: Domains to adapt to. Their labels, if any, serve only to score the result.
+        validation: A few labelled target images, likewise.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Domain],
+        targets: Sequence[Domain],
+        validation: Sequence[Domain] = (),
+    ) -> None:
+        self.sources, self.targets, self.validation = sources, targets, validation
+        self.class_names = class_names_of(sources)
+        for domain in validation:
+            require_labels(domain, self.class_names)
+        present = set(self.labels(sources).tolist())
+        if empty := [name for i, name in enumerate(self.class_names) if i not in present]:
+            raise InputError(f"The source has no image of the classes {abridged(empty)}.")
+
+    def labels(self, domains: Sequence[Domain]) -> Array:
+        indices = [domain.indices(self.class_names) for domain in domains]
+        return np.concatenate([np.empty(0, "int32"), *indices])
+
+    @cached_property
+    def training_data(self) -> TrainingData:
+        source, target = images_of(self.sources), images_of(self.targets)
+        labels = self.labels(self.sources)
+        order = sorted(range(len(source)), key=lambda i: (source.digests[i], labels[i]))
+        target = target.take(sorted(range(len(target)), key=target.digests.__getitem__))
+        return TrainingData(source.take(order), labels[order], target, len(self.class_names))
+
+    @property
+    def skipped(self) -> dict[str, str]:
+        domains = [*self.sources, *self.targets, *self.validation]
+        return {name: why for domain in domains for name, why in domain.skipped.items()}
+
+    def summary(self) -> Config:
+        """Counts, and digests that change with any image or label."""
+        data = self.training_data
+        scored = [*self.targets, *self.validation]
+        labels = self.labels(scored).tolist()
+        return {
+            "classes": len(self.class_names),
+            "source_images": len(data.source),
+            "target_images": len(data.target),
+            "source_digest": _digest(data.source.digests, data.source_labels.tolist()),
+            "target_digest": _digest(data.target.digests),
+            "class_names_digest": _digest(self.class_names),
+            "scoring_digest": _digest(images_of(scored).digests, labels),
+        }
+
+    def warnings(self) -> list[str]:
+        found = [f"Skipped {name}: {why}." for name, why in self.skipped.items()]
+        for domain in self.targets:
+            unknown = domain.unknown_classes(self.class_names)
+            if not unknown:
+                continue
+            if domain.labels_are_folders and (domain.indices(self.class_names) == UNLABELLED).all():
+                found.append(
+                    f"The subfolders of {domain.name} ({abridged(unknown, 3)}) are not classes of "
+                    "the source, so it counts as unlabelled."
+                )
+            else:
+                found.append(
+                    f"{domain.name} has classes that the source lacks: {abridged(unknown, 20)}. "
+                    "Their images are adapted to and given a source class, but not scored."
+                )
+        return found + self._oddities()
+
+    def _oddities(self) -> list[str]:
+        data, found = self.training_data, []
+        counts = np.bincount(data.source_labels)
+        if single := [self.class_names[i] for i in np.flatnonzero(counts == 1)]:
+            found.append(f"These classes have only one source image: {abridged(single)}.")
+        if counts.max() >= LOPSIDED_RATIO * counts.min():
+            found.append(
+                f"The source is lopsided: {counts.max()} images of "
+                f"{self.class_names[counts.argmax()]}, {counts.min()} of "
+                f"{self.class_names[counts.argmin()]}. Rare classes may be learnt poorly."
+            )
+        if len(data.target) < FEW_TARGET_IMAGES_PER_CLASS * data.num_classes:
+            found.append(
+                f"The target has only {len(data.target)} images for {data.num_classes} classes. "
+                "Adaptation expects every class there, and may do harm."
+            )
+        in_source = set(data.source.digests)
+        if shared := sum(digest in in_source for digest in data.target.digests):
+            found.append(
+                f"{shared} of the {len(data.target)} target images are also in the source. They "
+                "need no adaptation, and accuracy on them says nothing about new images."
+            )
+        return found
+
+
+def images_of(domains: Sequence[Domain]) -> Images:
+    return sum((Images(domain.paths, domain.digests) for domain in domains), Images([], []))
+
+
+def require_labels(domain: Domain, class_names: Sequence[str]) -> None:
+    if unknown := domain.unknown_classes(class_names):
+        raise InputError(
+            f"{domain.name} has unknown classes: {abridged(unknown, 20)}. The known ones are "
+            f"{abridged(class_names, 10)}."
+        )
+    if not any(domain.labels):
+        raise InputError(f"{domain.name} has no labels. Use class folders, or a list with labels.")
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

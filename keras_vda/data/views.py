@@ -1,0 +1,83 @@
+"""The ways an image becomes a square of pixels: plain resizes, and the papers' augmentations."""
+
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from PIL import Image
+
+from keras_vda.common import Array
+from keras_vda.data.images import in_threads, read_image
+
+View: TypeAlias = Callable[[Image.Image, int, np.random.Generator], Image.Image]
+
+CROP_MARGIN = 256 / 224  # the papers resize to 256 and crop 224
+
+
+def square(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    return image.resize((size, size), Image.Resampling.BICUBIC)
+
+
+def center_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    image = _with_margin(image, size)
+    edge = round((image.width - size) / 2)
+    return image.crop((edge, edge, edge + size, edge + size))
+
+
+def random_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    image = _with_margin(image, size)
+    left, top = rng.integers(image.width - size + 1, size=2).tolist()
+    return _maybe_flipped(image.crop((left, top, left + size, top + size)), rng)
+
+
+def random_resized_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    """A crop of 8 to 100 % of the area, with an aspect ratio from 3:4 to 4:3."""
+    image = _with_margin(image, size)
+    side = image.width
+    width = height = side + 1
+    while max(width, height) > side:
+        area = rng.uniform(0.08, 1.0) * side**2
+        aspect = math.exp(rng.uniform(math.log(3 / 4), math.log(4 / 3)))
+        width, height = (max(1, round(math.sqrt(area * ratio))) for ratio in (aspect, 1 / aspect))
+    left, top = rng.integers([side - width + 1, side - height + 1]).tolist()
+    crop = image.crop((left, top, left + width, top + height))
+    return _maybe_flipped(crop.resize((size, size), Image.Resampling.BILINEAR), rng)
+
+
+def mild_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    """80 to 100 % of each side and no flip: safe where left and right differ in meaning."""
+    width, height = rng.uniform(0.8, 1.0, 2) * image.size
+    left, top = rng.uniform(0, (image.width - width, image.height - height))
+    box = (left, top, left + width, top + height)
+    return image.resize((size, size), Image.Resampling.BICUBIC, box)
+
+
+FIXED_VIEWS: dict[str, View] = {"square": square, "center-crop": center_crop}
+VIEWS: dict[str, View] = FIXED_VIEWS | {
+    "random-crop": random_crop,
+    "random-resized-crop": random_resized_crop,
+    "mild-crop": mild_crop,
+}
+
+
+def load_pixels(
+    paths: Sequence[Path], size: int, view: str = "square", seed: Sequence[int] = (0,)
+) -> Array:
+    """The files as a float32 batch in 0–255. The same `seed` gives the same augmentation."""
+
+    def load(row: int) -> Array:
+        rng = np.random.default_rng([*seed, row])
+        return np.asarray(VIEWS[view](read_image(paths[row]), size, rng))
+
+    return np.stack(in_threads(load, range(len(paths)))).astype("float32")
+
+
+def _with_margin(image: Image.Image, size: int) -> Image.Image:
+    side = round(size * CROP_MARGIN)
+    return image.resize((side, side), Image.Resampling.BILINEAR)
+
+
+def _maybe_flipped(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    return image.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else image

@@ -1,0 +1,50 @@
+"""The error for mistakes that the caller can mend, and the checks that raise it."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """Bad data or settings. The command line prints the message alone and exits with status 2."""
+
+
+def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
+    options = list(choices)
+    if value not in options:
+        close = difflib.get_close_matches(str(value).lower(), options, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {', '.join(options)}.")
+
+
+def check_number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> None:
+    if not (_is_finite(value) and low <= value <= high):  # type: ignore[operator]
+        span = f"of {low:g} or more" if high == math.inf else f"from {low:g} to {high:g}"
+        raise InputError(f"{name} must be a number {span}; got {value!r}.")
+
+
+def check_positive(name: str, value: object) -> None:
+    if not (_is_finite(value) and value > 0):  # type: ignore[operator]
+        raise InputError(f"{name} must be a number above 0; got {value!r}.")
+
+
+def check_count(name: str, value: object, low: int = 1) -> None:
+    if not (_is_finite(value) and isinstance(value, Integral) and int(value) >= low):
+        raise InputError(f"{name} must be a whole number of {low} or more; got {value!r}.")
+
+
+def check_switch(name: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InputError(f"{name} must be true or false; got {value!r}.")
+
+
+def abridged(items: Iterable[object], limit: int = 5) -> str:
+    """The first few items, for a message."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def _is_finite(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -1,0 +1,309 @@
+"""The model that every method extends."""
+
+from typing import Any, NamedTuple, Self
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_vda.common import Config, Tensor, serializable
+from keras_vda.data.pairing import Pairs
+from keras_vda.errors import InputError, check_switch
+from keras_vda.losses.base import cross_entropy, label_distribution
+from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.methods.train_step import TRAIN_STEPS, Logs
+from keras_vda.networks.surgery import ends_in_softmax, feature_tap
+
+
+class Batch(NamedTuple):
+    """What a method trains on. Target labels have no place in it."""
+
+    source: Tensor
+    labels: Tensor
+    target: Tensor
+    weights: Tensor | None = None  # of the source rows
+
+
+class Outputs(NamedTuple):
+    """A network's float32 outputs for one domain; `features` only if the method `uses_features`."""
+
+    logits: Tensor
+    features: Tensor | None = None
+
+
+class Terms(NamedTuple):
+    """A method's verdict on a batch."""
+
+    losses: dict[str, Tensor]  # summed, minimised and logged
+    source_logits: Tensor  # for the compiled metrics
+    monitors: dict[str, Tensor] = {}  # logged only
+
+
+class _TermMeans:
+    """Keeps the terms' metrics from Keras, which would save them and report them in `evaluate`."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, keras.Metric] = {}
+
+
+@serializable
+def probability_cross_entropy(labels: Tensor, probabilities: Tensor) -> Tensor:
+    """The default loss of `evaluate`; labels are indices or one-hot."""
+    return -ops.sum(label_distribution(labels, probabilities) * _log(probabilities), axis=-1)
+
+
+class Method(keras.Model):
+    """Trains `network` on paired batches, and predicts class probabilities.
+
+    A subclass implements `loss_terms`; this class differentiates, applies and logs them.
+
+    Args:
+        network: A Keras model that returns logits. It is trained in place.
+        joint_pass: Run both domains as one batch, so that batch norm sees them together, rather
+            than one after the other.
+    """
+
+    uses_features = False
+
+    def __init__(self, network: keras.Model, joint_pass: bool = True, **kwargs: Any) -> None:
+        super().__init__(autocast=False, **kwargs)
+        check_network(network)
+        check_switch("joint_pass", joint_pass)
+        self.network = network
+        self.joint_pass = joint_pass
+        self._tap = feature_tap(network) if self.uses_features else None
+        self._term_means = _TermMeans()
+        # A variable, because a compiled step would not see a Python number change.
+        self.step = self.add_weight(
+            shape=(),
+            dtype="int",
+            initializer="zeros",
+            trainable=False,
+            aggregation="only_first_replica",
+            name="step",
+        )
+
+    # What a method defines.
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        """Run the networks in training mode and return the losses by name."""
+        raise NotImplementedError
+
+    @property
+    def networks(self) -> tuple[keras.Model, ...]:
+        """The networks whose probabilities are averaged in a prediction."""
+        return (self.network,)
+
+    def default_optimizer(self) -> keras.Optimizer:
+        return PaperSGD(InversePowerDecay(0.005))
+
+    # What a method can call.
+
+    def run(self, inputs: Tensor, training: bool | None = True) -> Outputs:
+        if self._tap is None:
+            return Outputs(ops.cast(self.network(inputs, training=training), "float32"))
+        features, logits = self._tap(inputs, training)
+        return Outputs(ops.cast(logits, "float32"), ops.cast(features, "float32"))
+
+    def run_both(self, batch: Batch) -> tuple[Outputs, Outputs]:
+        """The outputs for the source and for the target."""
+        if not self.joint_pass:
+            return self.run(batch.source), self.run(batch.target)
+        joined = keras.tree.map_structure(lambda *x: ops.concatenate(x), batch.source, batch.target)
+        outputs, count = self.run(joined), ops.shape(batch.labels)[0]
+        return (
+            Outputs(*(x[:count] for x in outputs if x is not None)),
+            Outputs(*(x[count:] for x in outputs if x is not None)),
+        )
+
+    def source_loss(self, batch: Batch, logits: Tensor) -> Tensor:
+        """Cross-entropy on the source, or the loss that was given to `compile`."""
+        loss = getattr(self, "loss", None)
+        if loss is None or loss is probability_cross_entropy:
+            rows = cross_entropy(batch.labels, logits)
+        else:
+            loss = keras.losses.get(loss)
+            outputs = logits if getattr(loss, "from_logits", False) else ops.softmax(logits)
+            if isinstance(loss, keras.Loss):
+                return loss(batch.labels, outputs, batch.weights)
+            rows = loss(batch.labels, outputs)
+        return ops.mean(rows if batch.weights is None else rows * batch.weights)
+
+    # Keras's side.
+
+    def call(
+        self,
+        inputs: Tensor,
+        labels: Tensor | None = None,
+        weights: Tensor | None = None,
+        training: bool | None = None,
+    ) -> Any:
+        """Probabilities (of the source, for a pair); with `labels`, the pair's `Terms`."""
+        if labels is None:
+            inputs = inputs["source"] if is_pair(inputs) else inputs
+            logits = [ops.cast(net(inputs, training=training), "float32") for net in self.networks]
+            return sum(ops.softmax(each) for each in logits) / len(logits)
+        # Within one call, Keras keeps what every pass contributes through `add_loss`.
+        return tuple(self.loss_terms(Batch(inputs["source"], labels, inputs["target"], weights)))
+
+    def build(self, input_shape: Any) -> None:
+        """Trace `loss_terms` once, to create the method's weights and learn its terms' names."""
+        shape = input_shape["source"] if is_pair(input_shape) else input_shape
+        rows = keras.tree.map_shape_structure(lambda s: keras.KerasTensor((2, *s[1:])), shape)
+        if declared := getattr(self.network, "inputs", None):
+            typed = zip(keras.tree.flatten(rows), declared, strict=False)
+            flat = [keras.KerasTensor(row.shape, like.dtype) for row, like in typed]
+            rows = keras.tree.pack_sequence_as(rows, flat)
+        logits = self.network(rows)
+        if not isinstance(logits, keras.KerasTensor) or logits.ndim != 2 or logits.shape[1] < 2:
+            raise InputError(
+                f"The network must return one logit for each of two or more classes; got {logits}."
+            )
+        self.num_classes = logits.shape[1]
+        labels = keras.KerasTensor((2,), "int32")
+        losses, _, monitors = _Trace(self).symbolic_call(rows, labels)
+        names = [*losses, *monitors]
+        self._term_means.by_name = {name: keras.metrics.Mean(name=name) for name in names}
+
+    def compile(
+        self, optimizer: Any = None, loss: Any = None, metrics: Any = None, **kwargs: Any
+    ) -> None:
+        """As in Keras. The defaults are the paper's optimiser, cross-entropy and accuracy."""
+        super().compile(
+            optimizer=self.default_optimizer() if optimizer is None else optimizer,
+            loss=probability_cross_entropy if loss is None else loss,
+            metrics=["accuracy"] if metrics is None else metrics,
+            **kwargs,
+        )
+
+    def compute_loss(
+        self,
+        x: Tensor = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        if getattr(self.loss, "from_logits", False):
+            y_pred = _log(y_pred)
+        return super().compute_loss(x, y, y_pred, sample_weight, training)
+
+    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As in Keras. A `vda.pair` goes on from the batch at which this model's training stands."""
+        if isinstance(x, Pairs):
+            if not self.built:
+                self.build(keras.tree.map_structure(np.shape, x.at_step(0)[0]))
+            x.check_labels(self.num_classes)
+            kwargs["steps_per_epoch"] = kwargs.get("steps_per_epoch") or len(x)
+            kwargs["shuffle"] = False  # the pair does its own
+            x = x.endless(first_step=int(self.step.numpy()))
+        elif isinstance(x, np.ndarray):
+            raise _unpaired()
+        return super().fit(x, *args, **kwargs)
+
+    def train_step(self, *state_and_data: Any) -> Any:
+        step = TRAIN_STEPS[keras.backend.backend()]
+        return step(self, self._objective, self._record, *state_and_data)
+
+    def _objective(self, data: Any) -> tuple[Tensor, Any]:
+        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+        if not is_pair(inputs) or labels is None:
+            raise _unpaired()
+        if weights is not None:
+            weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
+        losses, logits, monitors = self(inputs, labels=labels, weights=weights, training=True)
+        self.step.assign_add(1)
+        penalties = [ops.sum(ops.cast(penalty, "float32")) for penalty in self.losses]
+        return sum([*losses.values(), *penalties]), (losses | monitors, logits)
+
+    def _record(self, data: Any, loss: Tensor, details: Any) -> Logs:
+        inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
+        terms, logits = details
+        count = ops.shape(labels)[0]
+        next(m for m in self.metrics if m.name == "loss").update_state(loss, count)
+        logs = self.compute_metrics(inputs, labels, ops.softmax(logits), weights)
+        for name, mean in self._term_means.by_name.items():
+            mean.update_state(terms[name], count)
+            logs[name] = mean.result()
+        return logs
+
+    @property
+    def metrics_variables(self) -> list[keras.Variable]:
+        own = [
+            variable for mean in self._term_means.by_name.values() for variable in mean.variables
+        ]
+        return [*super().metrics_variables, *own]
+
+    def reset_metrics(self) -> None:
+        super().reset_metrics()
+        for mean in self._term_means.by_name.values():
+            mean.reset_state()
+
+    def get_config(self) -> Config:
+        return {
+            "name": self.name,
+            "dtype": self.dtype_policy.name,
+            "network": keras.saving.serialize_keras_object(self.network),
+            "joint_pass": self.joint_pass,
+        }
+
+    @classmethod
+    def from_config(cls, config: Config) -> Self:
+        return cls(**config | {"network": keras.saving.deserialize_keras_object(config["network"])})
+
+    def compile_from_config(self, config: Config) -> None:
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            self.optimizer.build(self.trainable_variables)
+
+    def save_own_variables(self, store: Any) -> None:
+        store["step"] = self.step.numpy()
+        # Keras leaves these out, and dropout would start its sequence again after a load.
+        store["random_states"] = np.array([v.numpy() for v in self._random_states()], "int64")
+
+    def load_own_variables(self, store: Any) -> None:
+        self.step.assign(np.asarray(store["step"]))
+        saved = np.asarray(store["random_states"])
+        for variable, value in zip(self._random_states(), saved, strict=True):
+            variable.assign(value.astype(variable.dtype))
+
+    def _random_states(self) -> list[keras.Variable]:
+        weights = {id(weight) for weight in self.weights}
+        return [variable for variable in self.variables if id(variable) not in weights]
+
+
+class _Trace(keras.Operation):
+    """Lets Keras run `loss_terms` on shapes alone."""
+
+    def __init__(self, method: Method) -> None:
+        super().__init__()
+        self.method = method
+
+    def call(self, rows: Tensor, labels: Tensor) -> tuple[Any, ...]:
+        return tuple(self.method.loss_terms(Batch(rows, labels, rows)))
+
+
+def is_pair(inputs: Any) -> bool:
+    return isinstance(inputs, dict) and set(inputs) == {"source", "target"}
+
+
+def check_network(network: Any) -> None:
+    if isinstance(network, Method):
+        raise InputError(
+            f"Expected a network; got a {type(network).__name__}. Pass its `.network`."
+        )
+    if not isinstance(network, keras.Model):
+        raise InputError(f"The network must be a keras.Model that returns logits; got {network!r}.")
+    if ends_in_softmax(network):
+        raise InputError("The network must return logits. Remove the softmax from its last layer.")
+
+
+def _unpaired() -> InputError:
+    return InputError(
+        "`fit` needs both domains: pass `vda.pair((x_source, y_source), x_target)`, or data that "
+        'yields ({"source": xs, "target": xt}, ys).'
+    )
+
+
+def _log(probabilities: Tensor) -> Tensor:
+    return ops.log(ops.maximum(probabilities, 1e-30))

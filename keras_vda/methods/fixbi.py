@@ -1,0 +1,190 @@
+"""FixBi: Bridging Domain Spaces for Unsupervised Domain Adaptation (Na et al., CVPR 2021)."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_vda import losses
+from keras_vda.common import Config, Tensor, serializable
+from keras_vda.errors import InputError, check_choice, check_count, check_number
+from keras_vda.losses.base import confidence
+from keras_vda.losses.threshold import equalize
+from keras_vda.methods.base import Batch, Method, Terms, check_network
+from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.networks.surgery import clone
+
+# Where the paper and its released ("official") code disagree.
+PRESETS = {
+    "paper": {
+        "pseudo_labels": "baseline",
+        "penalize": "always",
+        "average": "batch",
+        "selection": "independent",
+        "compare": "probabilities",
+    },
+    "official": {
+        "pseudo_labels": "live",
+        "penalize": "warmup",
+        "average": "selected",
+        "selection": "equalized",
+        "compare": "logits",
+    },
+}
+SIDES = ("sd", "td")  # the source-dominant and the target-dominant network, in the history's names
+
+
+@serializable
+class FixBi(Method):
+    """Two copies of an adapted network learn from opposite blends of the domains, then each other.
+
+    During warm-up each copy trains on its blend and penalises its own unconfident predictions.
+    Afterwards they also teach each other their confident labels, and must agree on an even blend.
+    Predictions are the mean of both. `network` is the source-dominant copy; `networks` has both.
+
+    Args:
+        network: An already adapted Keras model that returns logits. It is copied, not changed.
+        source_ratio: The source's share in the source-dominant network's blend.
+        warmup_steps: The number of steps before matching and consistency begin.
+        target_ratio: The source's share in the other blend; by default 1 − `source_ratio`.
+        initial_temperature: Where both learnable self-penalisation temperatures start.
+        preset: `"official"` (the released code) or `"paper"`; fills in the five switches below.
+        pseudo_labels: Blends take each network's `"live"` labels, or the frozen `"baseline"`'s.
+        penalize: Self-penalise during `"warmup"` only, or `"always"`.
+        average: Divide matching and penalty by the rows `"selected"`, or by the whole `"batch"`.
+        selection: Cut both networks' selections to an `"equalized"` length, or leave them
+            `"independent"`.
+        compare: Measure consistency on `"logits"` or on `"probabilities"`.
+    """
+
+    def __init__(
+        self,
+        network: keras.Model,
+        source_ratio: float = 0.7,
+        warmup_steps: int = 200,
+        target_ratio: float | None = None,
+        initial_temperature: float = 5.0,
+        preset: str = "official",
+        pseudo_labels: str | None = None,
+        penalize: str | None = None,
+        average: str | None = None,
+        selection: str | None = None,
+        compare: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        check_network(network)
+        if any("float" not in x.dtype and x.dtype != "uint8" for x in _declared_inputs(network)):
+            raise InputError("FixBi blends its inputs, so they must be continuous, not tokens.")
+        check_number("source_ratio", source_ratio, high=1.0)
+        target_ratio = 1.0 - source_ratio if target_ratio is None else target_ratio
+        check_number("target_ratio", target_ratio, high=1.0)
+        check_count("warmup_steps", warmup_steps, low=0)
+        super().__init__(clone(network), **kwargs)
+        self.source_ratio = source_ratio
+        self.target_ratio = target_ratio
+        self.warmup_steps = warmup_steps
+        self.initial_temperature = initial_temperature
+        self.preset = preset
+        self.pseudo_labels = _switch(preset, "pseudo_labels", pseudo_labels)
+        self.penalize = _switch(preset, "penalize", penalize)
+        self.average = _switch(preset, "average", average)
+        self.selection = _switch(preset, "selection", selection)
+        self.compare = _switch(preset, "compare", compare)
+
+        self.peer = clone(network)
+        self.baseline = None
+        if self.pseudo_labels == "baseline":
+            self.baseline = clone(network)
+            self.baseline.trainable = False
+        self.mixups = [losses.FixedRatioMixup(ratio) for ratio in (source_ratio, target_ratio)]
+        self.penalties = [losses.SelfPenalization(initial_temperature, self.average) for _ in SIDES]
+        self.threshold = losses.AdaptiveThreshold()
+        self.matching = losses.BidirectionalMatching(self.average)
+        self.even_mixup = losses.FixedRatioMixup(0.5)
+        self.consistency = losses.Consistency(self.compare)
+
+    @property
+    def networks(self) -> tuple[keras.Model, keras.Model]:
+        """The source-dominant and the target-dominant network."""
+        return self.network, self.peer
+
+    def loss_terms(self, batch: Batch) -> Terms:
+        warmed_up = ops.greater_equal(self.step, self.warmup_steps)
+        matching_weight = ops.cast(warmed_up, "float32")
+        penalty_weight = 1.0 if self.penalize == "always" else 1.0 - matching_weight
+
+        target = [_logits(network, batch.target) for network in self.networks]
+        thresholds = [self.threshold(logits) for logits in target]
+        confident, unconfident = self._select(target, thresholds)
+        teachers = target
+        if self.baseline is not None:
+            teachers = [_logits(self.baseline, batch.target, training=False)] * 2
+
+        terms, monitors, blended = {}, {}, []
+        for i, side in enumerate(SIDES):
+            mixup, penalty = self.mixups[i], self.penalties[i]
+            blended.append(_logits(self.networks[i], mixup.mix(batch.source, batch.target)))
+            guesses = ops.argmax(teachers[i], axis=-1)
+            matching = self.matching.one_way(target[i], target[1 - i], confident[1 - i])
+            terms[f"mixup_loss_{side}"] = mixup(blended[i], batch.labels, guesses, batch.weights)
+            terms[f"penalty_loss_{side}"] = penalty_weight * penalty(target[i], unconfident[i])
+            terms[f"matching_loss_{side}"] = matching_weight * matching
+            monitors[f"threshold_{side}"] = thresholds[i]
+            monitors[f"temperature_{side}"] = ops.copy(penalty.temperature)
+            penalized = ops.mean(ops.cast(unconfident[i], "float32"))
+            monitors[f"penalized_share_{side}"] = penalty_weight * penalized
+        terms["consistency_loss"] = self._consistency_loss(batch, warmed_up)
+        # No pass sees the pure source; the source-dominant blend comes nearest.
+        return Terms(terms, blended[0], monitors)
+
+    def _select(self, target: list[Tensor], thresholds: list[Tensor]) -> tuple[Any, Any]:
+        """Each network's confident rows, and each network's unconfident rows."""
+        margins = [confidence(z) - limit for z, limit in zip(target, thresholds, strict=True)]
+        if self.selection == "equalized":
+            return equalize(*(m >= 0 for m in margins)), equalize(*(m < 0 for m in margins))
+        return [m > 0 for m in margins], [m < 0 for m in margins]
+
+    def _consistency_loss(self, batch: Batch, warmed_up: Tensor) -> Tensor:
+        """Two more passes, skipped during warm-up so that they cost nothing and move nothing."""
+        blend = self.even_mixup.mix(batch.source, batch.target)
+        state = [v for network in self.networks for v in network.non_trainable_variables]
+        variables = [v for network in self.networks for v in network.variables]
+        values = [(variable, ops.convert_to_tensor(variable)) for variable in variables]
+        unchanged = [ops.convert_to_tensor(variable) for variable in state]
+
+        def run() -> tuple[Tensor, list[Tensor]]:
+            # A compiled branch cannot assign, so it returns batch norm's new statistics.
+            with keras.StatelessScope(values) as scope:
+                loss = self.consistency(*(_logits(network, blend) for network in self.networks))
+            return loss, [ops.stop_gradient(scope.get_current_value(v)) for v in state]
+
+        loss, updated = ops.cond(warmed_up, run, lambda: (ops.zeros((), "float32"), unchanged))
+        for variable, value in zip(state, updated, strict=True):
+            variable.assign(value)
+        return loss
+
+    def default_optimizer(self) -> keras.Optimizer:
+        if self.preset == "paper":
+            rate = InversePowerDecay(0.001, decay=10 / max(2 * self.warmup_steps, 1000))
+            return PaperSGD(rate, nesterov=False, coupled_decay=5e-3, backbone_rate=1.0)
+        return PaperSGD(0.001, nesterov=False, coupled_decay=5e-4, backbone_rate=1.0)
+
+    def get_config(self) -> Config:
+        numbers = ("source_ratio", "target_ratio", "warmup_steps", "initial_temperature")
+        names = (*numbers, "preset", *PRESETS[self.preset])
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+def _logits(network: keras.Model, inputs: Tensor, training: bool | None = True) -> Tensor:
+    return ops.cast(network(inputs, training=training), "float32")
+
+
+def _declared_inputs(network: keras.Model) -> list[keras.KerasTensor]:
+    return getattr(network, "inputs", None) or []
+
+
+def _switch(preset: str, name: str, value: str | None) -> str:
+    check_choice("FixBi preset", preset, PRESETS)
+    value = PRESETS[preset][name] if value is None else value
+    check_choice(name, value, [switches[name] for switches in PRESETS.values()])
+    return value

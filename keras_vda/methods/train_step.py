@@ -1,0 +1,76 @@
+"""One gradient step on each backend. No other module knows which backend is in use."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import keras
+
+from keras_vda.common import Tensor
+
+Logs: TypeAlias = dict[str, Tensor]
+# Runs the forward passes; returns the loss, and a nest of tensors for `Record`.
+Objective: TypeAlias = Callable[[Any], tuple[Tensor, Any]]
+# Updates the metrics from the batch, the loss and that nest.
+Record: TypeAlias = Callable[[Any, Tensor, Any], Logs]
+
+
+def tensorflow_step(model: keras.Model, objective: Objective, record: Record, data: Any) -> Logs:
+    import tensorflow as tf
+
+    with tf.GradientTape() as tape:
+        loss, details = objective(data)
+        # Replicas' gradients are summed.
+        replicas = tf.distribute.get_strategy().num_replicas_in_sync
+        scaled_loss = model.optimizer.scale_loss(loss / replicas)
+    weights = model.trainable_weights
+    model.optimizer.apply(tape.gradient(scaled_loss, weights), weights)
+    return record(data, loss, details)
+
+
+def torch_step(model: keras.Model, objective: Objective, record: Record, data: Any) -> Logs:
+    import torch
+
+    loss, details = objective(data)
+    model.zero_grad()
+    model.optimizer.scale_loss(loss).backward()
+    weights = model.trainable_weights
+    with torch.no_grad():
+        model.optimizer.apply([weight.value.grad for weight in weights], weights)
+        return record(data, loss, details)
+
+
+def jax_step(
+    model: keras.Model, objective: Objective, record: Record, state: Any, data: Any
+) -> tuple[Logs, Any]:
+    import jax
+
+    trainable, non_trainable, optimizer, metrics = state
+
+    def scaled_loss(trainable: list[Tensor]) -> tuple[Tensor, Any]:
+        with _scope(
+            (model.trainable_variables, trainable),
+            (model.non_trainable_variables, non_trainable),
+            (model.optimizer.variables, optimizer),
+        ) as scope:
+            loss, details = objective(data)
+            updated = [scope.get_current_value(v) for v in model.non_trainable_variables]
+            return model.optimizer.scale_loss(loss), (loss, details, updated)
+
+    gradients, (loss, details, non_trainable) = jax.grad(scaled_loss, has_aux=True)(trainable)
+    trainable, optimizer = model.optimizer.stateless_apply(optimizer, gradients, trainable)
+    with _scope((model.metrics_variables, metrics)) as scope:
+        logs = record(data, loss, details)
+    metrics = [scope.get_current_value(v) for v in model.metrics_variables]
+    return logs, (trainable, non_trainable, optimizer, metrics)
+
+
+def _scope(*groups: tuple[list[keras.Variable], list[Tensor]]) -> keras.StatelessScope:
+    mapping = [pair for group in groups for pair in zip(*group, strict=True)]
+    return keras.StatelessScope(mapping, collect_losses=True)
+
+
+TRAIN_STEPS: dict[str, Callable[..., Any]] = {
+    "tensorflow": tensorflow_step,
+    "jax": jax_step,
+    "torch": torch_step,
+}

@@ -1,0 +1,135 @@
+"""Pretrained backbones as models from RGB pixels in 0–255 to one feature vector an image."""
+
+import json
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_vda.common import Tensor
+from keras_vda.errors import InputError, check_count
+from keras_vda.networks.positions import at_image_size
+
+BACKBONES = {
+    "dinov2-small": "hf://facebook/dinov2-small",
+    "dinov2-base": "hf://facebook/dinov2-base",
+    "dinov2-large": "hf://facebook/dinov2-large",
+    "resnet18": "hf://timm/resnet18.a1_in1k",
+    "resnet50": "hf://timm/resnet50.a1_in1k",
+    "resnet101": "hf://timm/resnet101.a1_in1k",
+    # The torchvision weights that both papers start from.
+    "resnet50-tv": "hf://timm/resnet50.tv_in1k",
+    "resnet101-tv": "hf://timm/resnet101.tv_in1k",
+    "vit-base": "hf://google/vit-base-patch16-224",
+}
+IMAGENET_STATISTICS = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
+CLASS_TOKEN_FAMILIES = ("DINO", "ViTBackbone", "DeiT")
+
+
+def load_backbone(
+    backbone: str | os.PathLike[str] | keras.Model, image_size: int = 224
+) -> keras.Model:
+    """A model that returns one feature vector for each input.
+
+    Args:
+        backbone: A name from `BACKBONES`, an address or folder that KerasHub can load, a `.keras`
+            file, or a Keras model. The last two must do their own normalisation; their feature maps
+            or tokens are pooled.
+        image_size: The side of the square images, unless a Keras model fixes its own input.
+    """
+    check_count("image_size", image_size)
+    if isinstance(backbone, keras.Model):
+        return _with_pooling(backbone, image_size)
+    name = os.fspath(backbone)
+    address = BACKBONES.get(name.lower(), name)
+    if "://" not in address and not Path(address).exists():
+        raise InputError(
+            f"Unknown backbone {name!r}. Give --backbone one of {', '.join(BACKBONES)}, an hf:// "
+            "address, a local folder or a .keras file."
+        )
+    try:
+        if address.endswith(".keras"):
+            return _with_pooling(keras.saving.load_model(address, compile=False), image_size)
+        return _from_hub(address, image_size)
+    except InputError:
+        raise
+    except Exception as error:  # each hub, and each file format, has its own family of errors
+        reason = str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"Could not load the backbone {address}: {reason}\nCheck the address and the network, "
+            "or give --backbone another name (such as resnet50) or a local folder with the weights."
+        ) from error
+
+
+def _from_hub(address: str, image_size: int) -> keras.Model:
+    import keras_hub  # takes seconds, so only those who need it pay
+
+    network = at_image_size(keras_hub.models.Backbone.from_preset(address), image_size)
+    pixels = keras.Input((image_size, image_size, 3), name="pixels")
+    normalized = keras.layers.Rescaling(*_scale_and_offset(address), name="normalize")(pixels)
+    features = network(keras.tree.pack_sequence_as(network.input, [normalized]))
+    return keras.Model(pixels, _pool(features, network), name="backbone")
+
+
+def _scale_and_offset(address: str) -> tuple[Any, Any]:
+    """The normalisation that the weights were trained with."""
+    import keras_hub
+
+    try:
+        converter = keras_hub.layers.ImageConverter.from_preset(address)
+    except (FileNotFoundError, ValueError):
+        converter = None
+    if converter is not None and converter.scale is not None:
+        return converter.scale, converter.offset or 0.0
+    # KerasHub has no converter for most Transformers checkpoints.
+    statistics = _transformers_statistics(address)
+    if "image_mean" not in statistics:
+        warnings.warn(f"{address} states no normalisation; using ImageNet's.", stacklevel=2)
+        statistics = IMAGENET_STATISTICS
+    mean, deviation = np.array(statistics["image_mean"]), np.array(statistics["image_std"])
+    return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
+
+
+def _transformers_statistics(address: str) -> dict[str, Any]:
+    import huggingface_hub
+
+    file = Path(address, "preprocessor_config.json")
+    if address.startswith("hf://"):
+        try:
+            file = Path(huggingface_hub.hf_hub_download(address.removeprefix("hf://"), file.name))
+        except huggingface_hub.errors.LocalEntryNotFoundError:
+            raise  # offline: the file may well exist, and a guess would change the features
+        except huggingface_hub.errors.EntryNotFoundError:
+            return {}
+    return json.loads(file.read_bytes()) if file.exists() else {}
+
+
+def _with_pooling(network: keras.Model, image_size: int) -> keras.Model:
+    if getattr(network, "inputs", None):
+        if len(network.outputs) == 1 and len(network.outputs[0].shape) == 2:
+            return network
+        inputs = [keras.Input(x.shape[1:], dtype=x.dtype) for x in network.inputs]
+        inputs = (
+            inputs[0] if len(inputs) == 1 else keras.tree.pack_sequence_as(network.input, inputs)
+        )
+    else:
+        inputs = keras.Input((image_size, image_size, 3), name="pixels")
+    return keras.Model(inputs, _pool(network(inputs), network), name=f"pooled_{network.name}")
+
+
+def _pool(features: Tensor, network: keras.Model) -> Tensor:
+    if not isinstance(features, keras.KerasTensor) or len(features.shape) not in (2, 3, 4):
+        raise InputError(
+            f"The backbone {network.name} must return one tensor of vectors, tokens or feature "
+            f"maps, not {features}. Choose another with --backbone."
+        )
+    if len(features.shape) == 4:
+        return keras.layers.GlobalAveragePooling2D(name="pool")(features)
+    if len(features.shape) == 2:
+        return features
+    if type(network).__name__.startswith(CLASS_TOKEN_FAMILIES):
+        return features[:, 0]
+    return keras.layers.GlobalAveragePooling1D(name="pool")(features)

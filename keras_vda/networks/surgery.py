@@ -1,0 +1,76 @@
+"""Looks inside, and copies, a user's network."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import TypeAlias
+
+import keras
+
+from keras_vda.common import Tensor
+from keras_vda.errors import InputError
+
+FeatureTap: TypeAlias = Callable[[Tensor, bool | None], tuple[Tensor, Tensor]]
+
+
+def feature_tap(network: keras.Model) -> FeatureTap:
+    """A function of (inputs, training) that returns what enters the last layer, and the logits."""
+    if hasattr(network, "features_and_logits"):
+        return lambda x, training: network.features_and_logits(x, training=training)
+    if isinstance(network, keras.Sequential):
+        return _sequential_tap(network)
+    if isinstance(network.layers[-1], keras.layers.Dense):
+        # A subclassed model has no graph, and a shared layer may report another graph's input.
+        with suppress(AttributeError, ValueError):
+            tapped = keras.Model(network.input, [network.layers[-1].input, network.output])
+            return lambda x, training: tuple(tapped(x, training=training))
+    warnings.warn(
+        f"Cannot find the features of {network.name}, so its logits are aligned instead. Give it a "
+        "method `features_and_logits(inputs, training)`, or end it with a Dense layer.",
+        stacklevel=2,
+    )
+    return lambda x, training: (network(x, training=training),) * 2
+
+
+def _sequential_tap(network: keras.Sequential) -> FeatureTap:
+    *body, last = network.layers
+    last_tap = feature_tap(last) if isinstance(last, keras.Model) else None
+
+    def tap(x: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
+        for layer in body:
+            x = layer(x, training=training)
+        return last_tap(x, training) if last_tap else (x, last(x, training=training))
+
+    return tap
+
+
+def clone(network: keras.Model) -> keras.Model:
+    """An uncompiled copy of `network` with equal weights and nothing shared."""
+    classes = {type(layer).__name__: type(layer) for layer in _layers_within(network)}
+    try:
+        config = keras.saving.serialize_keras_object(network)
+        config.pop("compile_config", None)
+        # The description comes from a live object, so its Lambda layers are the caller's own.
+        copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
+        for new, old in zip(copy.weights, network.weights, strict=True):
+            new.assign(old.numpy())
+            new.trainable = old.trainable
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot copy the network {network.name}: like a model to be saved, it needs a working "
+            f"`get_config`, and its custom functions must be registered. Keras says: {error}"
+        ) from error
+    return copy
+
+
+def ends_in_softmax(network: keras.Layer) -> bool:
+    while isinstance(network, keras.Model) and getattr(network, "outputs", None):
+        network = network.layers[-1]
+    activation = getattr(network, "activation", None)
+    return isinstance(network, keras.layers.Softmax) or activation is keras.activations.softmax
+
+
+def _layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
+    yield layer
+    for child in getattr(layer, "layers", ()):
+        yield from _layers_within(child)

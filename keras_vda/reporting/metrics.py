@@ -1,0 +1,83 @@
+"""Accuracy in its several forms. All figures are in percent."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_vda.common import Array, Config
+from keras_vda.data.domains import UNLABELLED
+
+Z_95 = 1.96
+
+
+class Gain(NamedTuple):
+    """How one classifier compares with another on the same labelled images."""
+
+    images: int
+    mended: int
+    broken: int
+    points: float
+    low: float  # of the 95 % interval for new images like these
+    high: float
+
+
+def accuracy(labels: Array, predicted: Array) -> float | None:
+    known = labels != UNLABELLED
+    return round(100 * float((labels == predicted)[known].mean()), 4) if known.any() else None
+
+
+def confusion_matrix(labels: Array, predicted: Array, num_classes: int) -> Array:
+    """Rows are true classes and columns predicted ones."""
+    known = labels != UNLABELLED
+    counts = np.bincount(labels[known] * num_classes + predicted[known], minlength=num_classes**2)
+    return counts.reshape(num_classes, num_classes)
+
+
+def classification_figures(labels: Array, predicted: Array, class_names: Sequence[str]) -> Config:
+    confusion = confusion_matrix(labels, predicted, len(class_names))
+    per_class = {
+        name: {"images": int(row.sum()), "accuracy": round(100 * float(row[i] / row.sum()), 4)}
+        for i, (name, row) in enumerate(zip(class_names, confusion, strict=True))
+        if row.any()
+    }
+    by_class = [figures["accuracy"] for figures in per_class.values()]
+    return {
+        "images": int(confusion.sum()),
+        "accuracy": accuracy(labels, predicted),
+        "mean_class_accuracy": round(float(np.mean(by_class)), 4) if by_class else None,
+        "per_class": per_class,
+        "classes": list(class_names),
+        "confusion": confusion.tolist(),
+    }
+
+
+def commonest_confusions(
+    confusion: Sequence[Sequence[int]], class_names: Sequence[str], limit: int = 10
+) -> list[tuple[str, str, int]]:
+    errors = np.array(confusion)
+    np.fill_diagonal(errors, 0)
+    worst = np.unravel_index(np.argsort(-errors, axis=None, kind="stable")[:limit], errors.shape)
+    cells = zip(*worst, strict=True)
+    return [(class_names[i], class_names[j], int(errors[i, j])) for i, j in cells if errors[i, j]]
+
+
+def paired_gain(labels: Array, before: Array, after: Array) -> Gain:
+    """The interval is Agresti and Min's (2005): Wald's, with half an image added to each cell."""
+    known = labels != UNLABELLED
+    was_right, is_right = (labels == before)[known], (labels == after)[known]
+    mended, broken = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
+    images, net = int(known.sum()), mended - broken
+    margin = Z_95 * np.sqrt(mended + broken + 1 - net**2 / (images + 2))
+    low, high = np.clip(100 * (net + np.array([-margin, margin])) / (images + 2), -100, 100)
+    return Gain(images, mended, broken, 100 * net / images, float(low), float(high))
+
+
+def class_shares(predicted: Array, num_classes: int) -> Array:
+    return np.bincount(predicted, minlength=num_classes) / len(predicted)
+
+
+def effective_classes(shares: Array) -> float:
+    """The number of equally common classes that would be as varied: exp(entropy)."""
+    present = shares[shares > 0]
+    return float(np.exp(-(present * np.log(present)).sum()))

@@ -1,0 +1,132 @@
+"""Fills `report.html`: one file, with its pictures inside."""
+
+import base64
+import io
+from itertools import groupby
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from keras_vda.common import Array, Config
+from keras_vda.data.images import UnreadableImageError, read_image
+from keras_vda.reporting import plots
+from keras_vda.reporting.metrics import (
+    class_shares,
+    classification_figures,
+    commonest_confusions,
+    confusion_matrix,
+)
+from keras_vda.reporting.outcome import Outcome
+
+THUMBNAILS = 12
+THUMBNAIL_SIZE = 200
+
+
+def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("keras_vda.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    method, skipped = config["method"], outcome.task.skipped
+    snapshots = {"source-only": outcome.reference, method: outcome.adapted}
+    confidence = outcome.after.max(axis=1)
+    changed = np.flatnonzero(outcome.before.argmax(1) != outcome.after.argmax(1))
+    return environment.get_template("report.html").render(
+        metrics=metrics,
+        config=config,
+        adapted=outcome.is_adapted,
+        skipped=skipped,
+        warnings=[text for text in metrics["warnings"] if not text.startswith("Skipped ")],
+        sources=[domain.name for domain in outcome.task.sources],
+        targets=[domain.name for domain in outcome.task.targets],
+        curves={
+            stage: _picture(plots.loss_curves(list(rows)))
+            for stage, rows in groupby(outcome.history, lambda row: row["stage"])
+        },
+        confidence=_picture(
+            plots.confidence_histogram({method: outcome.after} | {"source-only": outcome.before})
+        ),
+        maps={
+            name: _picture(plots.domain_map(each.source_embedding, each.target_embedding))
+            for name, each in snapshots.items()
+        },
+        shares=_shares(outcome),
+        least_sure=_cards(outcome, np.argsort(confidence, kind="stable")[:THUMBNAILS]),
+        changed=_cards(outcome, _spread(changed)),
+        changed_count=len(changed),
+        labelled=_labelled(outcome, method),
+    )
+
+
+def _shares(outcome: Outcome) -> list[Config]:
+    names = outcome.task.class_names
+    before, after = (class_shares(p.argmax(1), len(names)) for p in (outcome.before, outcome.after))
+    widest = max(before.max(), after.max())
+    return [
+        {"name": name, "before": before[i], "after": after[i], "widest": widest}
+        for i, name in enumerate(names)
+    ]
+
+
+def _labelled(outcome: Outcome, method: str) -> Config | None:
+    if (evidence := outcome.evidence()) is None:
+        return None
+    labels, before, after = evidence
+    names = outcome.task.class_names
+    figures = [classification_figures(labels, predicted, names) for predicted in (before, after)]
+    return {
+        "before": figures[0],
+        "after": figures[1],
+        "confusions": commonest_confusions(figures[1]["confusion"], names, limit=5),
+        "matrices": {
+            name: _picture(plots.confusion_image(confusion_matrix(labels, predicted, len(names))))
+            for name, predicted in {"source-only": before, method: after}.items()
+        },
+    }
+
+
+def _spread(rows: Array) -> Array:
+    """A few rows from all over, since neighbours in a folder look alike."""
+    return rows[np.linspace(0, len(rows) - 1, min(len(rows), THUMBNAILS)).astype(int)]
+
+
+def _cards(outcome: Outcome, rows: Array) -> list[Config]:
+    names = outcome.task.class_names
+    return [
+        {
+            "image": _thumbnail(outcome.paths[row]),
+            "path": outcome.names[row],
+            "file": Path(outcome.names[row]).name,
+            "before": names[outcome.before[row].argmax()],
+            "after": names[outcome.after[row].argmax()],
+            "confidence": outcome.after[row].max(),
+            "truth": names[outcome.labels[row]] if outcome.labels[row] >= 0 else None,
+        }
+        for row in rows
+    ]
+
+
+def _thumbnail(path: Path) -> str:
+    try:
+        image = read_image(path)
+    except UnreadableImageError:  # it went away during the run, which is no reason to lose the run
+        return ""
+    image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
+    content = io.BytesIO()
+    image.save(content, "JPEG", quality=80)
+    return _data_url("image/jpeg", content)
+
+
+def _picture(figure: Figure) -> str:
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=170)
+    return _data_url("image/png", content)
+
+
+def _data_url(kind: str, content: io.BytesIO) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -1,0 +1,52 @@
+"""A stage's whole state in one file: weights, optimiser, step, random state and history.
+
+The position in the data needs no saving, because a batch is a function of the seed and the step.
+"""
+
+import json
+import zipfile
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_vda.common import Config
+from keras_vda.errors import InputError
+from keras_vda.files import replacing
+from keras_vda.methods import Method
+
+
+class DivergedError(InputError):
+    def __init__(self, stage: str, step: int) -> None:
+        super().__init__(
+            f"The loss of the {stage} stage is not finite at step {step}. The last good checkpoint "
+            "is intact. Try a lower --learning-rate, with a new --out or with --overwrite."
+        )
+
+
+def save_checkpoint(file: Path, model: Method, history: list[Config]) -> None:
+    values = [variable.numpy() for variable in _state(model)]
+    if not all(np.isfinite(value).all() for value in values):
+        raise DivergedError(file.stem, int(model.step.numpy()))
+    with replacing(file) as scratch:
+        np.savez(scratch, *values, history=json.dumps(history))
+
+
+def load_checkpoint(file: Path, model: Method) -> list[Config]:
+    """Restore a built and compiled model, and return the history so far."""
+    try:
+        with np.load(file) as saved:
+            variables = _state(model)
+            if len(saved.files) != len(variables) + 1:
+                raise ValueError("it belongs to another network")
+            for i, variable in enumerate(variables):
+                variable.assign(saved[f"arr_{i}"])
+            return json.loads(saved["history"].item())
+    except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"Cannot read the checkpoint {file}: {error}. Delete it to train that stage again."
+        ) from error
+
+
+def _state(model: Method) -> list[keras.Variable]:
+    return [*model.variables, *model.optimizer.variables]

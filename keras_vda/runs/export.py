@@ -1,0 +1,174 @@
+"""Writes a classifier for other runtimes, and keeps it only if it predicts the same there."""
+
+import contextlib
+import importlib.util
+import io
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import keras
+import numpy as np
+from PIL import Image
+
+from keras_vda.common import Array
+from keras_vda.errors import InputError, check_choice
+from keras_vda.files import replacing, write_atomically
+
+TOLERANCE = 1e-3  # in probability
+PROBE_GRIDS = (2, 7, 30)
+
+
+class Export(NamedTuple):
+    path: Path
+    classes: Path
+    difference: float  # the largest, in probability, from the run's own model
+
+
+class Format(NamedTuple):
+    suffix: str
+    backends: tuple[str, ...]
+    packages: tuple[str, ...]
+    write: Callable[[keras.Model, Path], None]
+    run: Callable[[Path, Array], Array]
+
+
+def export_model(
+    load_model: Callable[[], keras.Model],
+    class_names: list[str],
+    path: Path,
+    format_name: str | None = None,
+    overwrite: bool = False,
+) -> Export:
+    by_suffix = {each.suffix: name for name, each in FORMATS.items()}
+    format_name = format_name or by_suffix.get(path.suffix.lower(), "savedmodel")
+    check_choice("format", format_name, FORMATS)
+    _check_request(format_name, path, overwrite)
+    model, target = load_model(), FORMATS[format_name]
+    probes = _probe_images(model.inputs[0].shape[1])
+    expected = model.predict_on_batch(probes)
+    with replacing(path) as scratch:
+        # The converters narrate their work.
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            try:
+                target.write(model, scratch)
+                difference = float(np.abs(target.run(scratch, probes) - expected).max())
+            except OSError:
+                raise
+            except Exception as error:  # each converter and runtime has its own
+                raise InputError(
+                    f"This model cannot be exported as {format_name}: {error!s:.400}\n"
+                    "Try another --format."
+                ) from error
+        if not difference <= TOLERANCE:
+            raise InputError(
+                f"The {format_name} export differs from the run by {difference:.2g} in probability, "
+                "so it was not kept. Try another --format."
+            )
+    classes = path.with_name(f"{path.name.removesuffix(target.suffix)}.classes.txt")
+    write_atomically(classes, "".join(f"{name}\n" for name in class_names))
+    return Export(path, classes, difference)
+
+
+def _check_request(name: str, path: Path, overwrite: bool) -> None:
+    target, backend = FORMATS[name], keras.backend.backend()
+    if backend not in target.backends:
+        raise InputError(
+            f"The {backend} backend cannot write {name}. Export with --backend "
+            f"{target.backends[0]}, which opens a run from any backend."
+        )
+    if missing := [each for each in target.packages if importlib.util.find_spec(each) is None]:
+        raise InputError(
+            f"Exporting {name} needs the `{name}` extra of keras-vda: pip install {' '.join(missing)}"
+        )
+    if path.suffix != target.suffix and target.suffix:
+        raise InputError(f"The name of a {name} export must end in {target.suffix}; got {path}.")
+    if path.is_dir() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
+        raise InputError(f"{path} is a folder with other things in it. Choose a new name.")
+    is_empty_folder = path.is_dir() and not any(path.iterdir())
+    if path.exists() and not is_empty_folder and not overwrite:
+        raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+
+
+def _probe_images(size: int) -> Array:
+    """Coarse to fine colour fields. The model is unsure of them, so errors are not saturated away."""
+    rng = np.random.default_rng(0)
+    fields = [
+        Image.fromarray(rng.integers(256, size=(n, n, 3), dtype="uint8")) for n in PROBE_GRIDS
+    ]
+    return np.stack([field.resize((size, size)) for field in fields]).astype("float32")
+
+
+def _run_keras(path: Path, pixels: Array) -> Array:
+    return keras.saving.load_model(path).predict_on_batch(pixels)
+
+
+def _run_saved_model(path: Path, pixels: Array) -> Array:
+    import tensorflow as tf
+
+    return tf.saved_model.load(str(path)).serve(pixels).numpy()
+
+
+def _write_onnx(model: keras.Model, path: Path) -> None:
+    import onnx
+
+    model.export(str(path), "onnx", verbose=False)
+    exported = onnx.load(path)
+    nodes = []
+    for node in exported.graph.node:
+        if node.op_type != "Erfc":
+            nodes.append(node)
+            continue
+        # TensorFlow's exact GELU uses erfc, which ONNX lacks: erfc(x) = 1 − erf(x).
+        one, erf = f"{node.name}/one", f"{node.name}/erf"
+        nodes += [
+            onnx.helper.make_node("Constant", [], [one], value_float=1.0),
+            onnx.helper.make_node("Erf", node.input, [erf]),
+            onnx.helper.make_node("Sub", [one, erf], node.output),
+        ]
+    del exported.graph.node[:]
+    exported.graph.node.extend(nodes)
+    onnx.save(exported, path)
+
+
+def _run_onnx(path: Path, pixels: Array) -> Array:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return session.run(None, {session.get_inputs()[0].name: pixels})[0]
+
+
+def _run_litert(path: Path, pixels: Array) -> Array:
+    from ai_edge_litert.interpreter import Interpreter
+
+    runner = Interpreter(str(path)).get_signature_runner()
+    (name,) = runner.get_input_details()
+    (probabilities,) = runner(**{name: pixels}).values()
+    return np.array(probabilities)
+
+
+FORMATS = {
+    "keras": Format(
+        ".keras",
+        ("tensorflow", "jax", "torch"),
+        (),
+        lambda model, path: model.save(path),
+        _run_keras,
+    ),
+    "savedmodel": Format(
+        "",
+        ("tensorflow",),
+        (),
+        lambda model, path: model.export(str(path), "tf_saved_model", verbose=False),
+        _run_saved_model,
+    ),
+    "onnx": Format(".onnx", ("tensorflow",), ("tf2onnx", "onnxruntime"), _write_onnx, _run_onnx),
+    "litert": Format(
+        ".tflite",
+        ("tensorflow",),
+        ("ai_edge_litert",),
+        lambda model, path: model.export(str(path), "litert", verbose=False),
+        _run_litert,
+    ),
+}

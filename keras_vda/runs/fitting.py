@@ -1,0 +1,102 @@
+"""Fits one stage so that it can be stopped at any moment and go on later."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from keras_vda.common import Config
+from keras_vda.data.pairing import Pairs
+from keras_vda.methods import Method
+from keras_vda.runs.checkpoints import DivergedError, load_checkpoint, save_checkpoint
+from keras_vda.runs.plan import Stage
+from keras_vda.runs.progress import Progress
+from keras_vda.runs.tensorboard import scalar_log
+
+HISTORY_ROWS = 30  # for each stage, at least
+MAX_STEPS_PER_ROW = 100
+SAVING_SHARE = 0.03  # of the time, at most
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+class StageFit(keras.callbacks.Callback):
+    """A stage's model, restored from its checkpoint if there is one.
+
+    Attributes:
+        step: How many steps are done.
+        history: The mean of each term over each stretch of steps.
+    """
+
+    def __init__(
+        self, stage: Stage, method: Method, pairs: Pairs, checkpoint: Path, progress: Progress
+    ) -> None:
+        super().__init__()
+        self.stage, self.method, self.pairs = stage, method, pairs
+        self.checkpoint, self.progress = checkpoint, progress
+        method.build(keras.tree.map_structure(np.shape, pairs.at_step(0)[0]))
+        method.compile(stage.build_optimizer())
+        method.optimizer.build(method.trainable_variables)
+        self.history = load_checkpoint(checkpoint, method) if checkpoint.exists() else []
+        self.step = int(method.step.numpy())
+        self._next_save = 0.0
+        self._signal: int | None = None
+
+    def finish(self, log_dir: Path | None = None) -> None:
+        """Train the remaining steps. On Ctrl-C or SIGTERM, save and then pass the signal on."""
+        remaining = self.stage.steps - self.step
+        if not remaining:
+            return
+        stretch = min(math.ceil(self.stage.steps / HISTORY_ROWS), MAX_STEPS_PER_ROW)
+        with self._deferring_signals(), scalar_log(log_dir) as self._log:
+            self.method.fit(
+                self.pairs,
+                epochs=math.ceil(remaining / stretch),
+                steps_per_epoch=stretch,
+                callbacks=[self],
+                verbose=0,
+            )
+
+    def on_train_batch_end(self, batch: int, logs: Config) -> None:
+        self.step += 1
+        loss = float(logs["loss"])
+        if not math.isfinite(loss):
+            raise DivergedError(self.stage.name, self.step)
+        self.progress.advance(self.stage.name, self.step, self.stage.steps, f"loss {loss:.3f}")
+        if self.step == self.stage.steps or self._signal:
+            self.method.stop_training = True
+
+    def on_epoch_end(self, epoch: int, logs: Config) -> None:
+        means = {name: round(float(value), 6) for name, value in logs.items()}
+        self.history.append({"stage": self.stage.name, "step": self.step} | means)
+        self._log(self.step, means)
+        started = time.monotonic()
+        if self.method.stop_training or started >= self._next_save:
+            save_checkpoint(self.checkpoint, self.method, self.history)
+            self._next_save = started + (time.monotonic() - started) / SAVING_SHARE
+
+    @contextmanager
+    def _deferring_signals(self) -> Iterator[None]:
+        if threading.current_thread() is not threading.main_thread():
+            yield
+            return
+
+        def defer(number: int, frame: object) -> None:
+            if self._signal == number == signal.SIGINT:
+                raise KeyboardInterrupt  # the user will not wait for the step to end
+            self._signal = number
+
+        previous = {number: signal.signal(number, defer) for number in STOP_SIGNALS}
+        try:
+            yield
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+        if self._signal:
+            signal.raise_signal(self._signal)
+            raise KeyboardInterrupt  # even if that signal is ignored, the stage is not finished

@@ -1,0 +1,219 @@
+"""Resolves a user's settings and a recipe into the stages of a run."""
+
+import inspect
+from dataclasses import asdict, dataclass, fields
+
+import keras
+
+from keras_vda.common import Config
+from keras_vda.data.views import FIXED_VIEWS, VIEWS
+from keras_vda.errors import (
+    InputError,
+    check_choice,
+    check_count,
+    check_number,
+    check_positive,
+    check_switch,
+)
+from keras_vda.methods import METHODS, InversePowerDecay, Method, PaperSGD
+from keras_vda.networks import build_head
+from keras_vda.runs.recipes import FAST, PRESETS, RECIPES, Recipe
+
+REFERENCE = "source-only"
+# The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
+SCHEDULES = {"constant": lambda _: 0.0, "inverse": lambda _: 1e-3, "progress": lambda n: 10 / n}
+NETWORK_SETTINGS = ("backbone", "image_size", "view", "head_style", "bottleneck")
+RUN_SETTINGS = ("method", "recipe", "preset", "baseline", "seed", "stages", *NETWORK_SETTINGS)
+EVERY_STAGE = ("steps", "batch_size")
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One `fit`. With a `backbone_rate` of zero and no `augmentation`, it runs on cached features."""
+
+    name: str
+    method: str
+    starts_from: str | None  # an earlier stage's name
+    steps: int
+    batch_size: int
+    learning_rate: float
+    schedule: str
+    nesterov: bool
+    weight_decay: float
+    backbone_rate: float
+    clip_norm: float | None
+    augmentation: str | None
+    options: Config  # the method's own arguments
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        check_count("batch_size", self.batch_size, low=2)
+        check_positive("learning_rate", self.learning_rate)
+        check_choice("schedule", self.schedule, SCHEDULES)
+        check_switch("nesterov", self.nesterov)
+        check_number("weight_decay", self.weight_decay)
+        check_number("backbone_rate", self.backbone_rate)
+        if self.clip_norm is not None:
+            check_positive("clip_norm", self.clip_norm)
+        if self.augmentation is not None:
+            check_choice("augmentation", self.augmentation, VIEWS)
+        self.build_method(build_head(2, 2, 2))  # lets the method check its arguments now
+
+    @property
+    def frozen(self) -> bool:
+        return self.backbone_rate == 0 and self.augmentation is None
+
+    def build_method(self, network: keras.Model) -> Method:
+        arguments = {k: v for k, v in self.options.items() if not k.endswith("_share")}
+        for key in self.options.keys() - arguments.keys():
+            check_number(key, self.options[key], high=1.0)
+            steps = round(self.options[key] * self.steps)
+            arguments.setdefault(key.replace("_share", "_steps"), steps)
+        return METHODS[self.method](network, **arguments)
+
+    def build_optimizer(self) -> keras.Optimizer:
+        return PaperSGD(
+            InversePowerDecay(self.learning_rate, SCHEDULES[self.schedule](self.steps)),
+            nesterov=self.nesterov,
+            coupled_decay=self.weight_decay,
+            backbone_rate=self.backbone_rate,
+            clip_norm=self.clip_norm,
+        )
+
+    def settings(self) -> Config:
+        return {key: getattr(self, key) for key in STAGE_SETTINGS} | self.options
+
+
+STAGE_SETTINGS = tuple(field.name for field in fields(Stage))[3:-1]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Everything but the data that decides a run's result. The last stage gives the classifier."""
+
+    method: str
+    recipe: str
+    preset: str | None
+    baseline: str | None  # a method, or an earlier run's directory
+    seed: int
+    backbone: str
+    image_size: int
+    view: str
+    head_style: str
+    bottleneck: int
+    stages: list[Stage]
+
+    def __post_init__(self) -> None:
+        check_count("seed", self.seed, low=0)
+        check_number("seed", self.seed, high=2**31 - 1)
+        check_count("image_size", self.image_size)
+        check_choice("view", self.view, FIXED_VIEWS)
+        build_head(2, 2, self.bottleneck, self.head_style)
+
+    @property
+    def reference(self) -> Stage:
+        """The unadapted model that the result is compared with."""
+        return [stage for stage in self.stages if stage.method == REFERENCE][-1]
+
+    def settings(self) -> Config:
+        """As `make_plan` takes them: the last stage's at the top, the others' under `stages`."""
+        *earlier, last = self.stages
+        stages = {"stages": {stage.name: stage.settings() for stage in earlier}}
+        return {k: v for k, v in asdict(self).items() if k != "stages"} | last.settings() | stages
+
+
+def make_plan(given: Config, shorter_domain: int) -> Plan:
+    """Fill in what `given` leaves open from its `recipe`.
+
+    `steps` and `batch_size` reach every stage. Other optimiser settings reach the last stage, and
+    the source-only stage that matches it unless FixBi lies between. `stages` addresses any by name.
+    """
+    method, recipe = given["method"], given["recipe"]
+    check_choice("method", method, METHODS)
+    check_choice("recipe", recipe, RECIPES)
+    preset = _preset(method, given.get("preset"))
+    defaults = RECIPES[recipe].settings(method, preset)
+    baseline = given.get("baseline") or defaults.get("baseline")
+    if baseline and "baseline" not in defaults:
+        raise InputError(f"--baseline is for fixbi; {method} does not start from another model.")
+    if baseline == method:
+        raise InputError(f"{method} cannot be its own --baseline, but an earlier run of it can.")
+
+    outline = _outline(method, recipe, baseline)
+    by_stage = given.get("stages") or {}
+    for name in by_stage:
+        check_choice("stage", name, [name for name, *_ in outline])
+    top = {key: value for key, value in given.items() if key not in RUN_SETTINGS}
+    for key in top:
+        check_choice(f"{method} setting", key, [*RUN_SETTINGS, *_setting_names(method)])
+
+    stages = []
+    for name, stage_method, stage_recipe, start in outline:
+        stage_preset = preset if stage_method == method else _preset(stage_method, None)
+        reach = _setting_names(stage_method) if stage_method == method else STAGE_SETTINGS
+        if stage_recipe is not RECIPES[recipe] or (baseline and stage_method != method):
+            reach = (*EVERY_STAGE, *(set(reach) - set(STAGE_SETTINGS)))
+        for key in by_stage.get(name, {}):
+            check_choice(f"{name} setting", key, _setting_names(stage_method))
+        settings = stage_recipe.settings(stage_method, stage_preset) | {"preset": stage_preset}
+        settings |= {key: top[key] for key in reach if key in top} | by_stage.get(name, {})
+        stages.append(_stage(name, stage_method, start, settings, shorter_domain))
+    if recipe == "fast" and not all(stage.frozen for stage in stages):
+        raise InputError("The fast recipe keeps the backbone frozen. Use --recipe finetune.")
+    network = {key: given.get(key, defaults[key]) for key in NETWORK_SETTINGS}
+    return Plan(method, recipe, preset, baseline, given.get("seed", 0), **network, stages=stages)
+
+
+def _outline(
+    method: str, recipe: str, baseline: str | None
+) -> list[tuple[str, str, Recipe, str | None]]:
+    """Each stage's name, method, recipe and starting stage."""
+    first = baseline or method
+    outline: list[tuple[str, str, Recipe, str | None]] = []
+    for each in dict.fromkeys([REFERENCE, first if first in METHODS else REFERENCE]):
+        if recipe == "finetune":
+            outline.append((f"{each}-head", each, FAST, None))
+        start = f"{each}-head" if recipe == "finetune" else None
+        outline.append((each, each, RECIPES[recipe], start))
+    if baseline:
+        outline.append((method, method, RECIPES[recipe], first if first in METHODS else "baseline"))
+    return outline
+
+
+def _stage(
+    name: str, method: str, start: str | None, settings: Config, shorter_domain: int
+) -> Stage:
+    if settings["steps"] is None and "epochs" in settings:
+        check_count("batch_size", settings["batch_size"], low=2)
+        settings["steps"] = settings["epochs"] * max(1, shorter_domain // settings["batch_size"])
+    defaults = method_arguments(method)
+    own = [key for key in _setting_names(method) if key not in STAGE_SETTINGS]
+    # Defaults are written out, so that a stored run repeats even if they change.
+    by_share = [key.replace("_share", "_steps") for key in settings if key.endswith("_share")]
+    options = {key: value for key, value in defaults.items() if key not in by_share}
+    options |= {key: settings[key] for key in own if key in settings}
+    if "preset" in defaults:
+        options["preset"] = settings["preset"]
+    return Stage(name, method, start, **{k: settings[k] for k in STAGE_SETTINGS}, options=options)
+
+
+def method_arguments(method: str) -> Config:
+    """The method's constructor arguments that have defaults, inherited ones included."""
+    classes = [cls for cls in reversed(METHODS[method].__mro__) if issubclass(cls, Method)]
+    parameters = [p for cls in classes for p in inspect.signature(cls.__init__).parameters.values()]
+    return {p.name: p.default for p in parameters if p.default is not p.empty}
+
+
+def _setting_names(method: str) -> tuple[str, ...]:
+    arguments = [name for name in method_arguments(method) if name != "preset"]
+    shares = [name.replace("_steps", "_share") for name in arguments if name.endswith("_steps")]
+    return (*STAGE_SETTINGS, *arguments, *shares)
+
+
+def _preset(method: str, chosen: str | None) -> str | None:
+    if method not in PRESETS:
+        if chosen:
+            raise InputError(f"--preset is for {' and '.join(PRESETS)}; {method} has none.")
+        return None
+    check_choice(f"{method} preset", chosen or PRESETS[method][0], PRESETS[method])
+    return chosen or PRESETS[method][0]

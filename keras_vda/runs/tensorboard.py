@@ -1,0 +1,21 @@
+"""Logs a stage's terms for TensorBoard, on any backend."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+
+@contextmanager
+def scalar_log(folder: Path | None) -> Iterator[Callable[[int, dict[str, float]], None]]:
+    """A function of (step, values by name); without a folder it does nothing."""
+    if folder is None:
+        yield lambda step, values: None
+        return
+    from tensorboardX import SummaryWriter  # Keras's own callback needs TensorFlow
+
+    def log(step: int, values: dict[str, float]) -> None:
+        for name, value in values.items():
+            writer.add_scalar(name, value, step)
+
+    with SummaryWriter(str(folder)) as writer:
+        yield log

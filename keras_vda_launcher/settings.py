@@ -1,0 +1,156 @@
+"""Reads `--config` and `--set`, and lays the flags over them."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from keras_vda_launcher.start import Mistake
+
+Settings = dict[str, Any]
+
+MAX_CONFIG_BYTES = 2**20
+DOMAIN_KEYS = ("source", "target", "target_val")
+PATH_KEYS = ("root", "data_dir", "backbone", "baseline")
+NAME_KEYS = ("method", "recipe", "preset", "dataset", "backend", "view", "head_style", "schedule")
+TEXT_KEYS = (
+    *DOMAIN_KEYS,
+    *PATH_KEYS,
+    "task",
+    "out",
+    "cache_dir",
+    "class_names",
+    "data",
+    "versions",
+)
+WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
+# What still holds when a flag gives a stored run another method, recipe or preset.
+PORTABLE_KEYS = (*DOMAIN_KEYS, "dataset", "task", "partial", "data_dir", "root", "strict")
+PORTABLE_KEYS += ("class_names", "seed", "backend", "method", "recipe")
+SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size")
+
+
+def read_config(file: Path) -> Settings:
+    """A run's `config.json`, or hand-written JSON, TOML or YAML."""
+    file = file / "config.json" if file.is_dir() else file
+    try:
+        if file.stat().st_size > MAX_CONFIG_BYTES:
+            raise Mistake(f"{file} is too large to be a config file.")
+        content = _parse(file.read_text("utf-8-sig"), file.suffix.lower())
+    except UnicodeDecodeError:
+        raise Mistake(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise Mistake(f"Cannot read {file}: {error}") from None
+    if not isinstance(content, dict):
+        raise Mistake(f'{file} must hold settings by name, such as {{"method": "mcc"}}.')
+    settings = _normalized(content, file)
+    for key in (*DOMAIN_KEYS, *PATH_KEYS):
+        if value := settings.get(key):
+            paths = [
+                _beside(file, path) for path in (value if isinstance(value, list) else [value])
+            ]
+            settings[key] = paths if key in DOMAIN_KEYS else paths[0]
+    return settings
+
+
+def merged(config: Settings, flags: Settings, assignments: tuple[str, ...]) -> Settings:
+    """`flags` and `NAME=VALUE` or `STAGE.NAME=VALUE` assignments override `config`."""
+    flags = {key: value for key, value in flags.items() if value not in (None, ())}
+    flags = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items()}
+    by_stage: dict[str, Settings] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise Mistake(f"--set takes NAME=VALUE; got {assignment!r}.")
+        stage, _, key = name.rpartition(".")
+        (by_stage.setdefault(stage, {}) if stage else flags)[_key(key)] = _value(_key(key), text)
+
+    config = _still_valid(config, flags)
+    stages = {
+        name: {
+            key: value for key, value in own.items() if not _overridden(key, name, config, flags)
+        }
+        for name, own in (config.get("stages") or {}).items()
+    }
+    for name, own in by_stage.items():
+        stages[name] = stages.get(name, {}) | own
+    return config | flags | {"stages": stages}
+
+
+def _still_valid(config: Settings, flags: Settings) -> Settings:
+    changed = {key for key in flags if key in config and flags[key] != config[key]}
+    if "format_version" in config and changed & {"method", "recipe", "preset"}:
+        kept = PORTABLE_KEYS if "recipe" in changed else PORTABLE_KEYS + SCALE_KEYS
+        kept += () if "method" in changed else ("preset", "baseline")
+        config = {key: config[key] for key in kept if key in config}
+    dropped: tuple[str, ...] = ("stages",) if "baseline" in changed else ()
+    if "task" in flags:
+        dropped += ("source", "target")
+    elif "source" in flags or "target" in flags:
+        dropped += ("task", "dataset", "partial")
+    if {"task", "target"} & flags.keys():
+        dropped += ("target_val",)
+    return {key: value for key, value in config.items() if key not in dropped}
+
+
+def _overridden(key: str, stage: str, config: Settings, flags: Settings) -> bool:
+    """A flag reaches the same stages as it would without `--config`."""
+    reached = key in ("steps", "batch_size") or (
+        stage == "source-only" and not config.get("baseline")
+    )
+    return key in flags and reached
+
+
+def _parse(text: str, suffix: str) -> Any:
+    if suffix == ".toml":
+        return tomllib.loads(text)
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    return yaml.load(text, yaml.BaseLoader)  # text only; `_value` gives each its type
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Settings:
+    if len(dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(f"{max(keys, key=keys.count)!r} is given twice.")
+    return dict(pairs)
+
+
+def _normalized(content: Settings, file: Path) -> Settings:
+    settings = {_key(key): _value(_key(key), value) for key, value in content.items()}
+    stages = settings.get("stages") or {}
+    if not isinstance(stages, dict) or not all(isinstance(own, dict) for own in stages.values()):
+        raise Mistake(f"In {file}, `stages` must map each stage's name to its settings.")
+    if stages:
+        settings["stages"] = {name.lower(): _normalized(own, file) for name, own in stages.items()}
+    return settings
+
+
+def _key(key: str) -> str:
+    return "_".join(key.lower().replace("-", " ").split())
+
+
+def _value(key: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.lower() in ("", "null", "~"):
+        return None
+    if key in TEXT_KEYS or key.endswith("_digest"):
+        return text
+    if key in NAME_KEYS:
+        return text.lower()
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            pass
+    return WORDS.get(text.lower(), text.lower())
+
+
+def _beside(file: Path, path: object) -> str:
+    """A relative path counts from the config file if there is something there."""
+    near = file.parent / str(path)
+    return str(near if near.exists() else path)

@@ -1,0 +1,56 @@
+"""Chooses the backend, then imports and runs a command."""
+
+import importlib
+import importlib.util
+import os
+import signal
+import sys
+from typing import Any
+
+import click
+
+BACKENDS = ("tensorflow", "jax", "torch")
+
+
+class Mistake(click.ClickException):
+    exit_code = 2
+
+
+def start(command: str, backend: str | None, **arguments: Any) -> None:
+    """Run `keras_vda.cli.<command>.main`, turning mistakes and signals into exit statuses."""
+    _choose_backend(backend)
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        module = importlib.import_module(f"keras_vda.cli.{command}")
+        from keras_vda.cli.console import guarded
+
+        sys.exit(guarded(module.main, **arguments))
+    except KeyboardInterrupt as interrupt:
+        advice = " Repeat the command to go on from there." if command == "train" else ""
+        click.echo(f"\nStopped.{' The work so far is saved.' if advice else ''}{advice}", err=True)
+        sys.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
+
+
+def _terminate(number: int, frame: object) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _choose_backend(chosen: str | None) -> None:
+    installed = [name for name in BACKENDS if _is_installed(name)]
+    backend = chosen or os.environ.get("KERAS_BACKEND") or next(iter(installed), BACKENDS[0])
+    if backend not in BACKENDS:
+        raise Mistake(f"Unknown backend {backend!r}. Choose --backend from {', '.join(BACKENDS)}.")
+    if backend not in installed:
+        raise Mistake(f"The {backend} backend is not installed. Run: pip install {backend}")
+    os.environ["KERAS_BACKEND"] = backend
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if backend != "tensorflow":  # KerasHub imports TensorFlow, which would claim the whole GPU
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+def _is_installed(name: str) -> bool:
+    try:
+        return importlib.util.find_spec(name) is not None
+    except ImportError:  # an import hook may block it
+        return False
