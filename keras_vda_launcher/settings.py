@@ -108,12 +108,19 @@ def _parse(text: str, suffix: str) -> Any:
         return tomllib.loads(text)
     if suffix == ".json":
         return json.loads(text, object_pairs_hook=_without_repeats)
-    return yaml.load(text, yaml.BaseLoader)  # text only; `_value` gives each its type
+    return yaml.load(text, _TextLoader)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Reads every value as text; `_value` gives each its type."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        return _without_repeats(self.construct_pairs(node, deep))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> Settings:
-    if len(dict(pairs)) < len(pairs):
-        keys = [key for key, _ in pairs]
+    keys = [_key(str(key)) for key, _ in pairs]
+    if len(set(keys)) < len(keys):
         raise ValueError(f"{max(keys, key=keys.count)!r} is given twice.")
     return dict(pairs)
 

@@ -3,8 +3,12 @@
 import importlib
 import importlib.util
 import os
+import platform
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import click
@@ -21,7 +25,8 @@ def start(command: str, backend: str | None, **arguments: Any) -> None:
     _choose_backend(backend)
     signal.signal(signal.SIGTERM, _terminate)
     try:
-        module = importlib.import_module(f"keras_vda.cli.{command}")
+        with _without_native_logs():
+            module = importlib.import_module(f"keras_vda.cli.{command}")
         from keras_vda.cli.console import guarded
 
         sys.exit(guarded(module.main, **arguments))
@@ -29,6 +34,19 @@ def start(command: str, backend: str | None, **arguments: Any) -> None:
         advice = " Repeat the command to go on from there." if command == "train" else ""
         click.echo(f"\nStopped.{' The work so far is saved.' if advice else ''}{advice}", err=True)
         sys.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
+
+
+@contextmanager
+def _without_native_logs() -> Iterator[None]:
+    """TensorFlow writes banners as it loads, before it reads its own log level."""
+    saved = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
 
 
 def _terminate(number: int, frame: object) -> None:
@@ -45,6 +63,9 @@ def _choose_backend(chosen: str | None) -> None:
     os.environ["KERAS_BACKEND"] = backend
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if backend == "tensorflow" and platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow picks these kernels only for recent Intel chips; others gain as much.
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if backend != "tensorflow":  # KerasHub imports TensorFlow, which would claim the whole GPU
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 

@@ -17,7 +17,9 @@ SIZE = 16  # USPS's own
 
 def load(file: Path) -> tuple[Array, Array]:
     with np.load(file) as data:
-        images = [Image.fromarray(x).resize((SIZE, SIZE), Image.Resampling.BILINEAR) for x in data["x"]]
+        images = [
+            Image.fromarray(x).resize((SIZE, SIZE), Image.Resampling.BILINEAR) for x in data["x"]
+        ]
         return np.stack([np.asarray(image) for image in images])[..., None] / 255, data["y"]
 
 

@@ -1,5 +1,6 @@
 """What every command does about errors and warnings."""
 
+import logging
 import os
 import sys
 import warnings
@@ -16,6 +17,8 @@ def guarded(command: Callable[..., None], **arguments: Any) -> int:
     """Run the command and return its exit status."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # Every stage has a new model, which TensorFlow takes for needless retracing.
+    logging.getLogger("tensorflow").setLevel(logging.ERROR)
     try:
         command(**arguments)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

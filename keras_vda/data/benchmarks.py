@@ -45,9 +45,7 @@ class Benchmark:
         domains = {name: read_domain(folder) for name, folder in folders.items()}
         for name, domain in domains.items():
             if len(domain) != self.sizes[name]:
-                note(
-                    f"{domain.name} holds {len(domain)} images; {self.title} has {self.sizes[name]}."
-                )
+                note(f"{domain.name} holds {len(domain)} images, not {self.sizes[name]}.")
         sources, targets = ([domains[n] for n in names] for names in (source_names, target_names))
         if partial:
             classes = class_names_of(sources)

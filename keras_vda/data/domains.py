@@ -101,7 +101,7 @@ def read_domain(
         return Domain(str(path), paths, [label and _composed(label) for label in labels])
     if not _looks_like_image(path):
         raise InputError(
-            f"{path} is not a folder, an image, or a list of images ({', '.join(MANIFEST_SUFFIXES)})."
+            f"{path} is not a folder, an image, or a list ({', '.join(MANIFEST_SUFFIXES)})."
         )
     return Domain(str(path), [path], [None])
 
@@ -146,7 +146,7 @@ def class_names_of(sources: Sequence[Domain]) -> list[str]:
                 f"{domain.name} these have none: {abridged(unlabelled, 3)}."
             )
         own = domain.class_order or sorted({y for y in domain.labels if y}, key=_class_order)
-        # Within one set of folders, `A` and `a` were made apart on purpose; elsewhere they are typos.
+        # Folders `A` and `a` were made apart on purpose; in a list they are one class.
         for name in own:
             key = class_key(name)
             is_distinct = domain.labels_are_folders and names.get(key) in own and names[key] != name

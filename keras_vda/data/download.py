@@ -17,7 +17,7 @@ class DownloadError(Exception):
 
 
 def fetch_archive(url: str, checksum: str, destination: Path) -> None:
-    """Unpack the tar archive at `url` as the folder `destination`, which must be absent or empty."""
+    """Unpack the tar archive at `url` as the folder `destination`, unless that has content."""
     pooch.get_logger().setLevel(logging.WARNING)
     parent = destination.parent
     try:

@@ -14,6 +14,7 @@ import numpy as np
 from keras_vda.common import Array
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
+from keras_vda.networks.surgery import config_without
 
 VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
 BATCH_SIZE = 16
@@ -107,12 +108,6 @@ def _lookup(database: sqlite3.Connection, digest: bytes) -> bytes:
 
 
 def _fingerprint(backbone: keras.Model, image_size: int, view: str) -> str:
-    architecture = _essentials(keras.saving.serialize_keras_object(backbone))
+    architecture = config_without(backbone, INCIDENTAL_KEYS)
     identity = [VIEWS_VERSION, image_size, view, architecture, weights_digest(backbone)]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def _essentials(config: Any) -> Any:
-    if isinstance(config, dict):
-        return {k: _essentials(v) for k, v in config.items() if k not in INCIDENTAL_KEYS}
-    return [_essentials(item) for item in config] if isinstance(config, list | tuple) else config

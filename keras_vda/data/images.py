@@ -18,9 +18,8 @@ FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF
 READABLE_SUFFIXES = frozenset(
     suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS
 )
-FOREIGN_SUFFIXES = frozenset(
-    ".heic .heif .jxl .svg .psd .dcm .exr .dng .cr2 .cr3 .nef .arw .raf .orf .rw2".split()
-)
+RAW_SUFFIXES = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"})
+FOREIGN_SUFFIXES = RAW_SUFFIXES | {".heic", ".heif", ".jxl", ".svg", ".psd", ".dcm", ".exr"}
 MAX_PIXELS = 120_000_000
 WHITE = (255, 255, 255, 255)
 

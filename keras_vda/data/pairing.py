@@ -86,8 +86,8 @@ class Pairs(keras.utils.PyDataset):
                     )
             elif not np.isin(labels, np.arange(num_classes)).all():
                 raise InputError(
-                    f"The network has {num_classes} outputs, so labels must be whole numbers from 0 "
-                    f"to {num_classes - 1}; they run from {labels.min()} to {labels.max()}."
+                    f"The network has {num_classes} outputs, so labels must be whole numbers from "
+                    f"0 to {num_classes - 1}; they run from {labels.min()} to {labels.max()}."
                 )
 
 

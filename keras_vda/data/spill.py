@@ -1,4 +1,4 @@
-"""Turns images that are not files (arrays, data sets, TFDS) into files, so that runs can stream them."""
+"""Turns arrays, data sets and TFDS into image files, so that runs can stream them."""
 
 import hashlib
 import io
@@ -78,8 +78,8 @@ def _encoded(
         extremes = np.array([(image.min(), image.max()) for image, _ in _rows(data)], "float64")
         if not (extremes.min() >= 0 and extremes.max() <= 255):
             raise InputError(
-                f"The pixels of {name} run from {extremes.min():g} to {extremes.max():g}. Give them "
-                "in 0–255 or 0–1, not normalised: the backbone does that itself."
+                f"The pixels of {name} run from {extremes.min():g} to {extremes.max():g}. Give "
+                "them in 0–255 or 0–1, not normalised: the backbone does that itself."
             )
         white = 1.0 if extremes.max() <= 1 else 255.0
     for image, label in _rows(data):

@@ -30,7 +30,8 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
     except Exception as error:  # builders raise whatever their sources do
         reason = str(error).strip().partition("\n")[0]
         raise InputError(
-            f"Cannot load {address}: {reason}\nTFDS looks in TFDS_DATA_DIR, or ~/tensorflow_datasets."
+            f"Cannot load {address}: {reason}\n"
+            "TFDS looks in TFDS_DATA_DIR, or else in ~/tensorflow_datasets."
         ) from error
     names = builder.info.features[label_key].names if label_key else None
     examples = (

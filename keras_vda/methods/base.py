@@ -90,9 +90,9 @@ class Method(keras.Model):
         raise NotImplementedError
 
     @property
-    def networks(self) -> tuple[keras.Model, ...]:
+    def networks(self) -> list[keras.Model]:
         """The networks whose probabilities are averaged in a prediction."""
-        return (self.network,)
+        return [self.network]
 
     def default_optimizer(self) -> keras.Optimizer:
         return PaperSGD(InversePowerDecay(0.005))
@@ -119,7 +119,8 @@ class Method(keras.Model):
     def source_loss(self, batch: Batch, logits: Tensor) -> Tensor:
         """Cross-entropy on the source, or the loss that was given to `compile`."""
         loss = getattr(self, "loss", None)
-        if loss is None or loss is probability_cross_entropy:
+        # `build` traces with made-up labels, which the user's loss might not take.
+        if loss is None or loss is probability_cross_entropy or not self.built:
             rows = cross_entropy(batch.labels, logits)
         else:
             loss = keras.losses.get(loss)
@@ -189,7 +190,7 @@ class Method(keras.Model):
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """As in Keras. A `vda.pair` goes on from the batch at which this model's training stands."""
+        """As in Keras. A `vda.pair` goes on from the batch of this model's `step`."""
         if isinstance(x, Pairs):
             if not self.built:
                 self.build(keras.tree.map_structure(np.shape, x.at_step(0)[0]))

@@ -12,6 +12,7 @@ from keras_vda.losses.base import confidence
 from keras_vda.losses.threshold import equalize
 from keras_vda.methods.base import Batch, Method, Terms, check_network
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.methods.train_step import branch
 from keras_vda.networks.surgery import clone
 
 # Where the paper and its released ("official") code disagree.
@@ -104,9 +105,9 @@ class FixBi(Method):
         self.consistency = losses.Consistency(self.compare)
 
     @property
-    def networks(self) -> tuple[keras.Model, keras.Model]:
+    def networks(self) -> list[keras.Model]:
         """The source-dominant and the target-dominant network."""
-        return self.network, self.peer
+        return [self.network, self.peer]
 
     def loss_terms(self, batch: Batch) -> Terms:
         warmed_up = ops.greater_equal(self.step, self.warmup_steps)
@@ -145,7 +146,7 @@ class FixBi(Method):
         return [m > 0 for m in margins], [m < 0 for m in margins]
 
     def _consistency_loss(self, batch: Batch, warmed_up: Tensor) -> Tensor:
-        """Two more passes, skipped during warm-up so that they cost nothing and move nothing."""
+        """Two more passes, which are skipped during warm-up and then move no statistics."""
         blend = self.even_mixup.mix(batch.source, batch.target)
         state = [v for network in self.networks for v in network.non_trainable_variables]
         variables = [v for network in self.networks for v in network.variables]
@@ -158,7 +159,7 @@ class FixBi(Method):
                 loss = self.consistency(*(_logits(network, blend) for network in self.networks))
             return loss, [ops.stop_gradient(scope.get_current_value(v)) for v in state]
 
-        loss, updated = ops.cond(warmed_up, run, lambda: (ops.zeros((), "float32"), unchanged))
+        loss, updated = branch(warmed_up, run, lambda: (ops.zeros((), "float32"), unchanged))
         for variable, value in zip(state, updated, strict=True):
             variable.assign(value)
         return loss

@@ -1,6 +1,7 @@
-"""One gradient step on each backend. No other module knows which backend is in use."""
+"""One gradient step on each backend. No method knows which backend is in use."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeAlias
 
 import keras
@@ -62,6 +63,17 @@ def jax_step(
         logs = record(data, loss, details)
     metrics = [scope.get_current_value(v) for v in model.metrics_variables]
     return logs, (trainable, non_trainable, optimizer, metrics)
+
+
+def branch(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    """`ops.cond`, for branches without side effects."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        # XLA's CPU convolutions are so slow inside a conditional that running both sides wins.
+        if jax.default_backend() == "cpu":
+            return jax.tree.map(partial(keras.ops.where, condition), if_true(), if_false())
+    return keras.ops.cond(condition, if_true, if_false)
 
 
 def _scope(*groups: tuple[list[keras.Variable], list[Tensor]]) -> keras.StatelessScope:

@@ -1,5 +1,7 @@
 """The small networks that sit on features, initialised as in the papers' code."""
 
+import random
+
 import keras
 from keras import initializers, layers
 
@@ -39,7 +41,7 @@ def build_discriminator(width: int = 1024, dropout: bool = False) -> keras.Seque
     check_count("discriminator_width", width)
     stack = []
     for _ in range(2):
-        rest = [layers.ReLU(), layers.Dropout(0.5)] if dropout else [batch_norm(), layers.ReLU()]
+        rest = [layers.ReLU(), _dropout()] if dropout else [batch_norm(), layers.ReLU()]
         stack += [_dense(width), *rest]
     return keras.Sequential([*stack, _dense(1, width)], name="discriminator")
 
@@ -49,6 +51,11 @@ def batch_norm(gamma_initializer: str | keras.Initializer = "ones") -> keras.Lay
     return layers.BatchNormalization(
         momentum=0.9, epsilon=1e-5, gamma_initializer=gamma_initializer
     )
+
+
+def _dropout() -> keras.Layer:
+    # Without a seed, torch draws from its global generator, which no checkpoint holds.
+    return layers.Dropout(0.5, seed=random.randrange(2**31))
 
 
 def _dense(units: int, fan_in: int | None = None) -> keras.Layer:

@@ -1,9 +1,9 @@
 """Looks inside, and copies, a user's network."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import keras
 
@@ -48,8 +48,8 @@ def clone(network: keras.Model) -> keras.Model:
     """An uncompiled copy of `network` with equal weights and nothing shared."""
     classes = {type(layer).__name__: type(layer) for layer in _layers_within(network)}
     try:
-        config = keras.saving.serialize_keras_object(network)
-        config.pop("compile_config", None)
+        # While a model loads, Keras would answer an id with the object of an earlier copy.
+        config = config_without(network, {"shared_object_id", "compile_config"})
         # The description comes from a live object, so its Lambda layers are the caller's own.
         copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
         for new, old in zip(copy.weights, network.weights, strict=True):
@@ -61,6 +61,17 @@ def clone(network: keras.Model) -> keras.Model:
             f"`get_config`, and its custom functions must be registered. Keras says: {error}"
         ) from error
     return copy
+
+
+def config_without(network: keras.Model, keys: Container[str]) -> Any:
+    """The serialised network, less these keys at every depth."""
+
+    def pruned(part: Any) -> Any:
+        if isinstance(part, dict):
+            return {key: pruned(value) for key, value in part.items() if key not in keys}
+        return type(part)(map(pruned, part)) if type(part) in (list, tuple) else part
+
+    return pruned(keras.saving.serialize_keras_object(network))
 
 
 def ends_in_softmax(network: keras.Layer) -> bool:

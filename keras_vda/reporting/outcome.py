@@ -150,12 +150,10 @@ class Outcome:
         evidence = self.evidence()
         if evidence is None:
             changed = f"it changed the class of {self._scores()['changed_share']:.0%} of the images"
-            advice = "Label a few dozen target images and give them as --target-val to find out."
+            advice = "To find out, give a few dozen labelled target images as --target-val."
             if collapse := self._collapse():
-                headline = "Adaptation may have failed."
-                return _verdict(
-                    "collapsed", headline, f"{collapse.capitalize()[0]}{collapse[1:]}. {advice}"
-                )
+                detail = f"There are no target labels, but {collapse}. {advice}"
+                return _verdict("collapsed", "Adaptation may have failed.", detail)
             detail = f"There are no target labels; {changed}, with no sign of collapse. {advice}"
             return _verdict("unknown", "It is not known whether adaptation helped.", detail)
         gain = paired_gain(*evidence)

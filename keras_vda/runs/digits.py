@@ -16,9 +16,9 @@ LEARNING_RATE = 0.02
 
 def small_cnn(input_shape: tuple[int, ...], num_classes: int = 10) -> keras.Model:
     stack = [keras.Input(input_shape)]
-    for filters in (32, 64):
+    for filters in (16, 32):
         convolution = layers.Conv2D(filters, 3, padding="same", use_bias=False)
-        stack += [convolution, batch_norm(), layers.ReLU(), layers.MaxPooling2D()]
+        stack += [convolution, layers.MaxPooling2D(), batch_norm(), layers.ReLU()]
     stack += [layers.Flatten(), layers.Dense(128, use_bias=False), batch_norm(), layers.ReLU()]
     return keras.Sequential([*stack, layers.Dense(num_classes)])
 

@@ -63,8 +63,8 @@ def export_model(
                 ) from error
         if not difference <= TOLERANCE:
             raise InputError(
-                f"The {format_name} export differs from the run by {difference:.2g} in probability, "
-                "so it was not kept. Try another --format."
+                f"The {format_name} export differs from the run by {difference:.2g} in "
+                "probability, so it was not kept. Try another --format."
             )
     classes = path.with_name(f"{path.name.removesuffix(target.suffix)}.classes.txt")
     write_atomically(classes, "".join(f"{name}\n" for name in class_names))
@@ -80,7 +80,8 @@ def _check_request(name: str, path: Path, overwrite: bool) -> None:
         )
     if missing := [each for each in target.packages if importlib.util.find_spec(each) is None]:
         raise InputError(
-            f"Exporting {name} needs the `{name}` extra of keras-vda: pip install {' '.join(missing)}"
+            f"Exporting {name} needs the `{name}` extra of keras-vda: "
+            f"pip install {' '.join(missing)}"
         )
     if path.suffix != target.suffix and target.suffix:
         raise InputError(f"The name of a {name} export must end in {target.suffix}; got {path}.")
@@ -92,7 +93,7 @@ def _check_request(name: str, path: Path, overwrite: bool) -> None:
 
 
 def _probe_images(size: int) -> Array:
-    """Coarse to fine colour fields. The model is unsure of them, so errors are not saturated away."""
+    """Coarse to fine colour fields: real images would saturate the softmax and hide errors."""
     rng = np.random.default_rng(0)
     fields = [
         Image.fromarray(rng.integers(256, size=(n, n, 3), dtype="uint8")) for n in PROBE_GRIDS

@@ -29,7 +29,7 @@ EVERY_STAGE = ("steps", "batch_size")
 
 @dataclass(frozen=True)
 class Stage:
-    """One `fit`. With a `backbone_rate` of zero and no `augmentation`, it runs on cached features."""
+    """One `fit`. Without `backbone_rate` and `augmentation`, it runs on cached features."""
 
     name: str
     method: str

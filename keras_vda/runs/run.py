@@ -103,7 +103,7 @@ class Run:
         strict: bool = False,
         progress: Progress | None = None,
     ) -> Config:
-        """`accuracy`, `mean_class_accuracy` and `per_class` in percent, and the `confusion` matrix."""
+        """`accuracy`, `mean_class_accuracy` and `per_class` in percent, and `confusion`."""
         progress = progress or WarningProgress()
         # Numbers are the names themselves in a run that was trained on numbered labels.
         numbered = all(name.isdecimal() for name in self.class_names)

@@ -1,0 +1,42 @@
+import os
+from pathlib import Path
+
+import keras
+import pytest
+
+from tests.samples import tiny_backbone, write_domain
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_VDA_CACHE", str(tmp_path / "cache"))
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def data_dir():
+    if "KERAS_VDA_DATA" not in os.environ:
+        pytest.skip("KERAS_VDA_DATA is not set")
+    return Path(os.environ["KERAS_VDA_DATA"])
+
+
+@pytest.fixture(scope="session")
+def studio(tmp_path_factory):
+    """Settings for a whole run in a second or two, on coloured squares."""
+    folder = tmp_path_factory.mktemp("studio")
+    keras.utils.set_random_seed(0)
+    tiny_backbone().save(folder / "backbone.keras")
+    return {
+        "source": str(write_domain(folder / "source", seed=0)),
+        "target": str(write_domain(folder / "target", seed=1, haze=60)),
+        "backbone": str(folder / "backbone.keras"),
+        "image_size": 16,
+        "steps": 20,
+        "batch_size": 8,
+    }
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing takes longer than these runs' training; `test_report.py` covers it."""
+    monkeypatch.setattr("keras_vda.reporting.page.render_report", lambda *_: "")

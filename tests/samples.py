@@ -1,0 +1,64 @@
+"""Small networks and data for the tests."""
+
+import csv
+
+import keras
+import numpy as np
+from keras import layers
+from PIL import Image
+
+import keras_vda as vda
+from keras_vda.methods import METHODS
+
+COLORS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
+SMALL = {
+    "dann": {"discriminator_width": 8, "ramp_steps": 4},
+    "mstn": {"discriminator_width": 8, "ramp_steps": 4},
+    "fixbi": {"warmup_steps": 2},
+}
+
+
+def blobs(count=64, seed=0, shift=0.0):
+    labels = np.arange(count) % 3
+    noise = np.random.default_rng(seed).normal(size=(count, 5))
+    return (2 * np.eye(5)[labels] + noise + shift).astype("float32"), labels
+
+
+def blob_pairs(batch_size=32):
+    return vda.pair(blobs(), blobs(48, seed=1, shift=0.5)[0], batch_size, seed=0)
+
+
+def mlp(dropout=0.0):
+    stack = [layers.Dense(8), layers.BatchNormalization(momentum=0.5), layers.Activation("tanh")]
+    stack += [layers.Dropout(dropout, seed=1)] if dropout else []
+    return keras.Sequential([keras.Input((5,)), *stack, layers.Dense(3)])
+
+
+def small_method(name, network=None, **options):
+    return METHODS[name](mlp() if network is None else network, **SMALL.get(name, {}) | options)
+
+
+def tiny_backbone():
+    stack = [layers.Rescaling(1 / 64, -2), layers.Conv2D(8, 3, strides=2)]
+    stack += [layers.BatchNormalization(momentum=0.5), layers.ReLU()]
+    return keras.Sequential([keras.Input((16, 16, 3)), *stack])
+
+
+def write_domain(folder, seed=0, haze=0, count=6, colors=COLORS):
+    rng = np.random.default_rng(seed)
+    for name, color in colors.items():
+        (folder / name).mkdir(parents=True)
+        for i in range(count):
+            pixels = (rng.normal(color, 25, (20, 24, 3)) + haze).clip(0, 255).astype("uint8")
+            Image.fromarray(pixels).save(folder / name / f"{i}.png")
+    return folder
+
+
+def read_csv(file):
+    with file.open(encoding="utf-8", newline="") as content:
+        return list(csv.DictReader(content))
+
+
+def assert_same_weights(first, second, atol=0.0):
+    for a, b in zip(first.get_weights(), second.get_weights(), strict=True):
+        np.testing.assert_allclose(a, b, atol=atol, rtol=0)

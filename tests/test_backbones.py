@@ -1,0 +1,93 @@
+import json
+
+import keras
+import numpy as np
+import pytest
+
+import keras_vda as vda
+from keras_vda.data.views import load_pixels
+from keras_vda.networks import load_backbone
+from keras_vda.networks.positions import resample_table
+from tests.samples import assert_same_weights, tiny_backbone
+
+
+def tiny_dino():
+    import keras_hub
+
+    shapes = {"image_shape": (98, 98, 3), "position_embedding_shape": (98, 98)}
+    network = keras_hub.models.DINOV2Backbone(14, 1, 8, 2, 16, **shapes)
+    table = network.embeddings.position_embeddings
+    table.assign(np.random.default_rng(0).normal(size=table.shape))
+    network.embeddings.interpolated_position_embeddings.assign(table.numpy())
+    return network
+
+
+def pixels(size):
+    return np.random.default_rng(0).uniform(0, 255, (4, size, size, 3)).astype("float32")
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("antialias", [False, True])
+@pytest.mark.parametrize("side", [4, 7, 9])
+def test_position_tables_are_resampled_as_pytorch_does(side, antialias):
+    torch = pytest.importorskip("torch")
+
+    table = np.random.default_rng(0).normal(size=(1, 50, 3))
+    grid = torch.tensor(table[0, 1:]).T.reshape(1, 3, 7, 7)
+    grid = torch.nn.functional.interpolate(grid, side, mode="bicubic", antialias=antialias)
+    expected = np.concatenate([table[0, :1], grid.reshape(3, -1).T.numpy()])
+    np.testing.assert_allclose(
+        resample_table(table, side**2 + 1, antialias)[0], expected, atol=1e-6
+    )
+
+
+@pytest.mark.any_backend
+def test_a_local_folder_brings_its_normalisation_and_gives_the_class_token(tmp_path):
+    network = tiny_dino()
+    network.save_to_preset(tmp_path)
+    statistics = {"image_mean": [0.1, 0.2, 0.3], "image_std": [0.5, 0.6, 0.7]}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(statistics))
+    normalized = (pixels(98) / 255 - statistics["image_mean"]) / statistics["image_std"]
+    expected = network.predict_on_batch({"images": normalized})[:, 0]
+    features = load_backbone(tmp_path, 98).predict_on_batch(pixels(98))
+    np.testing.assert_allclose(features, expected, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*states no normalisation")
+def test_a_fine_tuned_dinov2_is_saved_whole(tmp_path):
+    tiny_dino().save_to_preset(tmp_path / "dino")
+    model = vda.MCC(vda.Classifier(tmp_path / "dino", 2, image_size=28, bottleneck=4))
+    model.compile(vda.PaperSGD(0.1, backbone_rate=1.0))
+    model.fit(vda.pair((pixels(28), [0, 1, 0, 1]), pixels(28), 4), verbose=0)
+    model.save(tmp_path / "model.keras")
+    assert_same_weights(model, keras.saving.load_model(tmp_path / "model.keras"))
+
+
+def test_a_classifier_exposes_its_bottleneck():
+    network = vda.Classifier(tiny_backbone(), 3, bottleneck=5)
+    features, logits = map(keras.ops.convert_to_numpy, network.features_and_logits(pixels(16)))
+    kernel, bias = network.head.layers[-1].get_weights()
+    np.testing.assert_allclose(features @ kernel + bias, logits, atol=1e-6)
+    np.testing.assert_allclose(network.predict_on_batch(pixels(16)), logits, atol=1e-6)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("name", ["resnet19", "hf://not-an-address/at/all", "."])
+def test_weights_that_cannot_be_had_name_the_flag(name):
+    with pytest.raises(vda.InputError, match="--backbone"):
+        load_backbone(name)
+
+
+@pytest.mark.any_backend
+@pytest.mark.parametrize("name", ["resnet18", "dinov2-small"])
+def test_pretrained_features_tell_real_objects_apart(name, data_dir):
+    folder = data_dir / "office31" / "amazon" / "images"
+    paths = [
+        p
+        for kind in ("bike", "mug", "laptop_computer")
+        for p in sorted((folder / kind).iterdir())[:3]
+    ]
+    features = load_backbone(name, 112).predict_on_batch(load_pixels(paths, 112))
+    features /= np.linalg.norm(features, axis=1, keepdims=True)
+    nearest = (features @ features.T - np.eye(9)).argmax(1)
+    assert (nearest // 3 == np.arange(9) // 3).sum() >= 8

@@ -1,0 +1,125 @@
+import keras
+import numpy as np
+import pytest
+
+import keras_vda as vda
+from tests import reference
+from tests.samples import assert_same_weights, blob_pairs, mlp
+
+
+def hesitant_batch():
+    """Confident target rows, and three on which any linear network is unsure."""
+    rng = np.random.default_rng(0)
+    source, target = rng.normal(size=(32, 3)), 5 * np.eye(3)[np.arange(32) % 3]
+    target[[4, 9, 20]] = 0.1 * rng.normal(size=(3, 3))
+    return {"source": source.astype("f"), "target": target.astype("f")}, np.arange(32) // 11
+
+
+def linear(kernel):
+    network = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3, use_bias=False)])
+    network.set_weights([kernel])
+    return network
+
+
+def expected_terms(kernels, fixed, temperatures, inputs, labels, preset, warmed_up):
+    """One step by the paper or its code. The kernels in `fixed` choose labels and rows."""
+    source, target = inputs["source"].astype(float), inputs["target"].astype(float)
+    held = [target @ kernel for kernel in fixed]
+    margins = [reference.softmax(z).max(1) - reference.threshold(z) for z in held]
+    sure, unsure = ([np.flatnonzero(sign * m > 0) for m in margins] for sign in (1, -1))
+    average = "batch"
+    if preset == "official":
+        average = "selected"
+        sure, unsure = ([r[: min(map(len, rows))] for r in rows] for rows in (sure, unsure))
+    terms = {}
+    for i, (side, ratio) in enumerate([("sd", 0.7), ("td", 0.3)]):
+        z, blend = target @ kernels[i], (ratio * source + (1 - ratio) * target) @ kernels[i]
+        guesses = held[i if preset == "official" else 0].argmax(1)
+        penalty = reference.penalty(z, temperatures[i], unsure[i], average)
+        matching = reference.matching(z, held[1 - i], sure[1 - i], average)
+        terms[f"mixup_loss_{side}"] = reference.mixup(blend, labels, guesses, ratio)
+        terms[f"penalty_loss_{side}"] = penalty * (preset == "paper" or not warmed_up)
+        terms[f"matching_loss_{side}"] = matching * warmed_up
+    compare = "logits" if preset == "official" else "probabilities"
+    even = [(source + target) / 2 @ kernel for kernel in kernels]
+    return terms | {"consistency_loss": reference.consistency(*even, compare) * warmed_up}
+
+
+@pytest.mark.parametrize("preset", ["official", "paper"])
+@pytest.mark.parametrize("warmed_up", [False, True])
+def test_one_step_matches_the_reference_in_terms_and_update(preset, warmed_up):
+    inputs, labels = hesitant_batch()
+    kernels = np.array([np.eye(3), np.eye(3)[[0, 2, 1]] + 0.1 * np.tri(3)])
+    model = vda.FixBi(linear(kernels[0]), warmup_steps=int(not warmed_up), preset=preset)
+    model.peer.set_weights([kernels[1]])
+    model.compile(keras.optimizers.SGD(1.0))
+    logs = model.train_on_batch(inputs, labels, return_dict=True)
+
+    def terms(weights, temperatures):
+        return expected_terms(weights, kernels, temperatures, inputs, labels, preset, warmed_up)
+
+    for name, value in terms(kernels, [5.0, 5.0]).items():
+        assert logs[name] == pytest.approx(value, rel=1e-4), name
+    assert logs["threshold_td"] == pytest.approx(reference.threshold(inputs["target"] @ kernels[1]))
+    gradients = reference.numeric_gradients(lambda *x: sum(terms(*x).values()), kernels, [5.0, 5.0])
+    after = [network.get_weights()[0] for network in model.networks]
+    np.testing.assert_allclose(kernels - after, gradients[0], atol=1e-5)
+    temperatures = np.array([penalty.temperature.numpy() for penalty in model.penalties])
+    np.testing.assert_allclose(5 - temperatures, gradients[1], atol=1e-6)
+
+
+def test_both_networks_and_temperatures_learn_and_the_original_stays():
+    network = linear(np.eye(3))
+    model = vda.FixBi(network, warmup_steps=9)
+    model.compile(keras.optimizers.SGD(0.1))  # without decay, only the losses can move a weight
+    history = model.fit(*hesitant_batch(), epochs=3, verbose=0).history
+    first, second = (each.get_weights()[0] for each in model.networks)
+    assert (
+        min(np.abs(d).max() for d in (first - np.eye(3), second - np.eye(3), first - second)) > 1e-3
+    )
+    assert history["temperature_sd"][-1] > history["temperature_sd"][0] == 5
+    assert history["temperature_td"][-1] > history["temperature_td"][0] == 5
+    assert_same_weights(network, linear(np.eye(3)))
+
+
+def test_the_phase_switches_at_the_right_step_when_compiled():
+    model = vda.FixBi(linear(np.eye(3)), warmup_steps=2)
+    # `test_methods.py` shows that torch's traced step equals this one.
+    model.compile(jit_compile=keras.backend.backend() != "torch")
+    history = model.fit(*hesitant_batch(), epochs=4, verbose=0).history
+    for name in ("matching_loss_sd", "matching_loss_td", "consistency_loss"):
+        assert [value > 0 for value in history[name]] == [False, False, True, True]
+    for name in ("penalty_loss_sd", "penalty_loss_td"):
+        assert [value > 0 for value in history[name]] == [True, True, False, False]
+
+
+@pytest.mark.parametrize(("warmup_steps", "ratios"), [(1, [0, 0.7]), (0, [0, 0.7, 0.5])])
+def test_batch_norm_sees_each_pass_once_and_in_order(warmup_steps, ratios):
+    network = keras.Sequential([keras.Input((3,)), keras.layers.BatchNormalization(momentum=0.5)])
+    model, (inputs, labels) = vda.FixBi(network, warmup_steps=warmup_steps), hesitant_batch()
+    model.compile()
+    model.train_on_batch(inputs, labels)
+    mean = 0
+    for ratio in ratios:
+        mean = (mean + (ratio * inputs["source"] + (1 - ratio) * inputs["target"]).mean(0)) / 2
+    np.testing.assert_allclose(model.network.layers[0].moving_mean.numpy(), mean, atol=1e-6)
+
+
+def test_it_predicts_with_the_ensemble():
+    model, x = vda.FixBi(linear(np.eye(3))), hesitant_batch()[0]["source"]
+    model.peer.set_weights([-2 * np.eye(3)])
+    expected = (reference.softmax(x) + reference.softmax(-2 * x)) / 2
+    np.testing.assert_allclose(model.predict(x, verbose=0), expected, atol=1e-6)
+
+
+def test_the_papers_baseline_stays_frozen_through_save_and_load(tmp_path):
+    network = mlp()
+    model = vda.FixBi(network, preset="paper", warmup_steps=1)
+    model.compile()
+    model.fit(blob_pairs(), verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    loaded.fit(blob_pairs(), verbose=0)
+    model.fit(blob_pairs(), verbose=0)
+    assert_same_weights(loaded.baseline, network)
+    assert_same_weights(loaded, model)

@@ -1,0 +1,77 @@
+import os
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+
+import keras_vda as vda
+from keras_vda.data.domains import checked, read_domain
+from keras_vda.data.tasks import Task
+from keras_vda.reporting.metrics import paired_gain
+from keras_vda.reporting.outcome import Outcome, Snapshot
+from tests.samples import COLORS, read_csv, write_domain
+
+pytestmark = pytest.mark.any_backend
+
+TRUTH = np.repeat([0, 1, 2], 6)
+HALF_WRONG = np.where(np.arange(18) % 2, TRUTH, (TRUTH + 1) % 3)
+
+
+def metrics_of(studio, before, after, labelled=True):
+    source, target = (checked(read_domain(studio[side])) for side in ("source", "target"))
+    if not labelled:
+        target.labels[:] = [None] * len(target)
+    reference, adapted = (Snapshot(np.eye(3)[each], None, None) for each in (before, after))
+    return Outcome(Task([source], [target]), adapted, reference, None, []).metrics()
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "labelled", "result"),
+    [
+        (HALF_WRONG, TRUTH, True, "helped"),
+        (TRUTH, HALF_WRONG, True, "hurt"),
+        (np.r_[1, TRUTH[1:]], TRUTH, True, "unclear"),
+        (HALF_WRONG, TRUTH, False, "unknown"),
+        (TRUTH, 0 * TRUTH, False, "collapsed"),
+    ],
+)
+def test_the_verdict(studio, before, after, labelled, result):
+    metrics = metrics_of(studio, before, after, labelled)
+    assert metrics["verdict"]["result"] == result
+    assert any("collapsed" in text for text in metrics["warnings"]) == (result == "collapsed")
+
+
+def test_the_interval_covers_the_true_gain_as_often_as_it_says():
+    rng, labels, covered = np.random.default_rng(0), np.zeros(40, int), 0
+    for _ in range(2000):
+        kind = rng.choice(3, 40, p=[0.2, 0.05, 0.75])  # mended, broken, unchanged
+        gain = paired_gain(labels, (kind == 0) * 1, (kind == 1) * 1)
+        covered += gain.low <= 15 <= gain.high
+    assert 0.93 < covered / 2000 < 0.97
+
+
+def test_the_page_loads_in_a_browser_and_names_stay_text(studio, tmp_path):
+    names = ["<img src=x onerror=alert(1)>", "=1+1", "猫 $x$"]
+    colors = dict(zip(names, COLORS.values(), strict=True))
+    sides = {
+        side: write_domain(tmp_path / side, seed, colors=colors)
+        for seed, side in enumerate(["source", "target"])
+    }
+    (sides["target"] / "=1+1" / "<b>.jpg").touch()
+    run = vda.train(**studio | sides, out=tmp_path / "run")
+    labels = {row["label"] for row in read_csv(run.directory.predictions)}
+    assert labels == {names[0], "'=1+1", names[2]}
+
+    browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
+    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
+    flags += ["--disable-background-networking", "--disable-component-update"]
+    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
+    command = [browser, *flags, run.directory.report.as_uri()]
+    page = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+    assert f"<h1>{run.metrics['verdict']['headline']}</h1>" in page
+    assert "<bdi>&lt;img src=x onerror=alert(1)&gt;</bdi>" in page and "&lt;b&gt;.jpg" in page
+    pictures = re.findall(r'<img src="(.{11})', page)
+    assert set(pictures) == {"data:image/"} and len(pictures) >= 19
