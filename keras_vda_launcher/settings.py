@@ -27,8 +27,8 @@ TEXT_KEYS = (
 )
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 # What still holds when a flag gives a stored run another method, recipe or preset.
-PORTABLE_KEYS = (*DOMAIN_KEYS, "dataset", "task", "partial", "data_dir", "root", "strict")
-PORTABLE_KEYS += ("class_names", "seed", "backend", "method", "recipe")
+DATA_KEYS = (*DOMAIN_KEYS, "dataset", "task", "partial", "data_dir", "root", "strict")
+PORTABLE_KEYS: tuple[str, ...] = (*DATA_KEYS, "class_names", "seed", "backend", "method", "recipe")
 SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size")
 
 

@@ -23,7 +23,9 @@ def one_batch():
 def test_fit_evaluate_and_predict_behave_as_in_keras(name):
     network, (x, y) = mlp(), blobs(seed=2)
     if name == "fixbi":  # it refines a model, and cannot start from nothing
-        network.compile(keras.optimizers.Adam(0.03), keras.losses.SparseCategoricalCrossentropy(True))
+        network.compile(
+            keras.optimizers.Adam(0.03), keras.losses.SparseCategoricalCrossentropy(True)
+        )
         network.fit(*blobs(), epochs=10, verbose=0)
     model = small_method(name, network)
     model.compile(keras.optimizers.Adam(0.03))

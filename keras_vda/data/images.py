@@ -23,7 +23,8 @@ FOREIGN_SUFFIXES = RAW_SUFFIXES | {".heic", ".heif", ".jxl", ".svg", ".psd", ".d
 MAX_PIXELS = 120_000_000
 WHITE = (255, 255, 255, 255)
 
-In, Out = TypeVar("In"), TypeVar("Out")
+In = TypeVar("In")
+Out = TypeVar("Out")
 
 # Pillow warns from 89 megapixels up; `MAX_PIXELS` is the limit that counts here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

@@ -1,5 +1,6 @@
 """Reads `tfds:NAME/CONFIG:SPLIT`. The only input that needs TensorFlow."""
 
+import os
 from collections.abc import Iterator
 
 from keras_vda.errors import InputError
@@ -19,7 +20,7 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
     except ImportError as error:
         raise InputError(f"{address} needs tensorflow and tensorflow-datasets.") from error
     try:
-        builder = tfds.builder(name)
+        builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"))
         builder.download_and_prepare()
         image_key = _feature(builder.info.features, tfds.features.Image, "image")
         label_key = _feature(builder.info.features, tfds.features.ClassLabel, "label")

@@ -57,6 +57,7 @@ class CentroidAlignment(LossLayer):
         return ops.mean(ops.square(source_centroids - target_centroids))
 
     def _moved(self, centroids: Tensor, features: Tensor, members: Tensor) -> Tensor:
+        centroids = ops.convert_to_tensor(centroids)
         counts = ops.sum(members, axis=0)[:, None]
         present = counts > 0
         means = ops.matmul(ops.transpose(members), features) / ops.where(present, counts, 1.0)

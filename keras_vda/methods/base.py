@@ -252,6 +252,9 @@ class Method(keras.Model):
     def from_config(cls, config: Config) -> Self:
         return cls(**config | {"network": keras.saving.deserialize_keras_object(config["network"])})
 
+    def build_from_config(self, config: Config) -> None:
+        self.build(config["input_shape"])  # Keras's own would hide the cause of a failure
+
     def compile_from_config(self, config: Config) -> None:
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:

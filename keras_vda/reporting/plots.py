@@ -35,7 +35,7 @@ def confidence_histogram(probabilities: dict[str, Array]) -> Figure:
     for (name, values), color in zip(probabilities.items(), (AFTER, BEFORE), strict=False):
         weights = np.full(len(values), 1 / len(values))
         top = values.max(axis=1).clip(0, 1)
-        axes.hist(top, 20, (0, 1), weights=weights, color=color, alpha=0.65, label=name)
+        axes.hist(top, 20, range=(0, 1), weights=weights, color=color, alpha=0.65, label=name)
     axes.set(xlabel="probability of the predicted class", ylabel="target images")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(frameon=False, fontsize=8, loc="upper left")
@@ -52,8 +52,9 @@ def domain_map(source: Array, target: Array) -> Figure:
         tsne = TSNE(perplexity=perplexity, init=start, max_iter=500, random_state=0)
         points = tsne.fit_transform(features)
     figure, axes = _canvas()
-    axes.scatter(*points[: len(source)].T, s=16, color=SOURCE, alpha=0.7, lw=0, label="source")
-    axes.scatter(*points[len(source) :].T, s=14, color=AFTER, marker="x", lw=0.9, label="target")
+    (x, y), count = points.T, len(source)
+    axes.scatter(x[:count], y[:count], s=16, color=SOURCE, alpha=0.7, lw=0, label="source")
+    axes.scatter(x[count:], y[count:], s=14, color=AFTER, marker="x", lw=0.9, label="target")
     axes.set_axis_off()
     figure.legend(frameon=False, fontsize=8, ncols=2, loc="outside upper center")
     return figure

@@ -98,7 +98,7 @@ def _probe_images(size: int) -> Array:
     fields = [
         Image.fromarray(rng.integers(256, size=(n, n, 3), dtype="uint8")) for n in PROBE_GRIDS
     ]
-    return np.stack([field.resize((size, size)) for field in fields]).astype("float32")
+    return np.stack([np.asarray(field.resize((size, size)), "float32") for field in fields])
 
 
 def _run_keras(path: Path, pixels: Array) -> Array:

@@ -160,7 +160,7 @@ def make_plan(given: Config, shorter_domain: int) -> Plan:
         stages.append(_stage(name, stage_method, start, settings, shorter_domain))
     if recipe == "fast" and not all(stage.frozen for stage in stages):
         raise InputError("The fast recipe keeps the backbone frozen. Use --recipe finetune.")
-    network = {key: given.get(key, defaults[key]) for key in NETWORK_SETTINGS}
+    network: Config = {key: given.get(key, defaults[key]) for key in NETWORK_SETTINGS}
     return Plan(method, recipe, preset, baseline, given.get("seed", 0), **network, stages=stages)
 
 

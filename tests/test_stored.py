@@ -1,0 +1,84 @@
+"""What each format version stored must open, unchanged, in this release.
+
+`stored/v1` was written by `python -m tests.test_stored` at that version. Never write it again:
+add a folder for each new version.
+"""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_vda as vda
+from keras_vda.methods import METHODS
+from keras_vda.runs.directory import FORMAT_VERSION
+from tests.samples import blob_pairs, blobs, read_csv, small_method, tiny_backbone, write_domain
+from tests.test_runs import StopAt
+
+STORED = Path(__file__).parent / "stored"
+versions = pytest.mark.parametrize("version", [f"v{n + 1}" for n in range(FORMAT_VERSION)])
+
+
+def train(folder, out, **options):
+    backbone = keras.saving.load_model(folder / "backbone.keras")
+    sides = (folder / "source", folder / "target")
+    small = {"image_size": 16, "bottleneck": 4, "steps": 6, "batch_size": 4}
+    return vda.train(
+        *sides, method="fixbi", backbone=backbone, out=folder / out, **small, **options
+    )
+
+
+def trained_further(model):
+    model.fit(blob_pairs(), verbose=0)
+    return model.predict(blobs(8)[0], verbose=0)
+
+
+@versions
+@pytest.mark.parametrize("name", METHODS)
+def test_saved_models_predict_and_train_on(version, name):
+    model = keras.saving.load_model(STORED / version / f"{name}.keras")
+    with np.load(STORED / version / f"{name}.npz") as expected:
+        np.testing.assert_allclose(
+            model.predict(blobs(8)[0], verbose=0), expected["now"], atol=1e-5
+        )
+        # Each backend draws MSTN's dropout in its own way.
+        tolerance = 1e-2 if name == "mstn" else 1e-5
+        np.testing.assert_allclose(trained_further(model), expected["later"], atol=tolerance)
+
+
+@versions
+def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(version, tmp_path, no_report):
+    folder = shutil.copytree(STORED / version, tmp_path / version)
+    runs = [vda.load_run(folder / "finished")]
+    if keras.backend.backend() == runs[0].config["backend"]:
+        runs.append(train(folder, "unfinished"))
+        assert runs[1].metrics["resumed_from_step"] > 12
+    expected = [float(row["confidence"]) for row in read_csv(runs[0].directory.predictions)]
+    for run in runs:
+        found = [each.confidence for each in run.predict(folder / "target")]
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def store(folder):
+    folder.mkdir(parents=True)
+    keras.utils.set_random_seed(0)
+    for name in METHODS:
+        model = small_method(name)
+        model.compile()
+        now = trained_further(model)
+        model.save(folder / f"{name}.keras")
+        np.savez(folder / name, now=now, later=trained_further(model))
+    tiny_backbone().save(folder / "backbone.keras")
+    write_domain(folder / "source", count=2)
+    write_domain(folder / "target", seed=1, haze=60, count=2)
+    train(folder, "finished").directory.report.unlink()
+    with pytest.raises(KeyboardInterrupt):
+        train(folder, "unfinished", progress=StopAt("fixbi", 3))
+    for file in [*folder.glob("*/*.json"), *folder.glob("*/*.csv")]:
+        file.write_text(file.read_text().replace(f"{folder}/", ""))
+
+
+if __name__ == "__main__":
+    store(STORED / f"v{FORMAT_VERSION}")
