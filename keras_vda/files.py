@@ -56,7 +56,7 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 
 def print_csv(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    csv.writer(file).writerows([as_text(cell) for cell in row] for row in rows)
+    csv.writer(file, lineterminator="\n").writerows([as_text(cell) for cell in row] for row in rows)
 
 
 def as_text(cell: object) -> object:

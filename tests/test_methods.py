@@ -95,12 +95,16 @@ def test_mixed_precision_trains(name):
     keras.config.set_dtype_policy("mixed_float16")
     try:
         model = small_method(name)
+        model.network.layers[-1].trainable = False
+        frozen = model.network.layers[-1].get_weights()[0]
         model.compile()
         before = model.network.get_weights()[0]
         history = model.fit(blob_pairs(), epochs=4, verbose=0).history
     finally:
         keras.config.set_dtype_policy("float32")
+    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
     assert np.isfinite(history["loss"]).all()
+    np.testing.assert_array_equal(model.network.layers[-1].get_weights()[0], frozen)
     assert 0 < np.abs(model.network.get_weights()[0] - before).max() < 0.2
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -35,6 +36,7 @@ class Pairs(keras.utils.PyDataset):
         self.batch_size = batch_size
         self.class_names = class_names
         self._epoch = 0
+        self._reading = threading.Lock()  # TensorFlow prefetches in a thread, also while validating
 
     def __len__(self) -> int:
         longer = max(self.source.size or 0, self.target.size or 0)
@@ -55,8 +57,9 @@ class Pairs(keras.utils.PyDataset):
         self._epoch += 1
 
     def at_step(self, step: int) -> PairedBatch:
-        source, labels = self.source.batch(step, self.batch_size)
-        target, _ = self.target.batch(step, self.batch_size)
+        with self._reading:
+            source, labels = self.source.batch(step, self.batch_size)
+            target, _ = self.target.batch(step, self.batch_size)
         if labels is None:
             raise InputError("The source needs labels: pass (x, y), or data that yields (x, y).")
         if _sample_shapes(source) != _sample_shapes(target):

@@ -66,7 +66,8 @@ class Method(keras.Model):
     uses_features = False
 
     def __init__(self, network: keras.Model, joint_pass: bool = True, **kwargs: Any) -> None:
-        super().__init__(autocast=False, **kwargs)
+        # The network has its own precision; the losses around it stay float32.
+        super().__init__(autocast=False, dtype="float32", **kwargs)
         check_network(network)
         check_switch("joint_pass", joint_pass)
         self.network = network
@@ -170,8 +171,13 @@ class Method(keras.Model):
         self, optimizer: Any = None, loss: Any = None, metrics: Any = None, **kwargs: Any
     ) -> None:
         """As in Keras. The defaults are the paper's optimiser, cross-entropy and accuracy."""
+        optimizer = keras.optimizers.get(optimizer or self.default_optimizer())
+        policies = (self.network.dtype_policy.name, keras.config.dtype_policy().name)
+        needs_scaling = "mixed_float16" in policies and kwargs.get("auto_scale_loss", True)
+        if needs_scaling and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
         super().compile(
-            optimizer=self.default_optimizer() if optimizer is None else optimizer,
+            optimizer=optimizer,
             loss=probability_cross_entropy if loss is None else loss,
             metrics=["accuracy"] if metrics is None else metrics,
             **kwargs,
@@ -243,7 +249,6 @@ class Method(keras.Model):
     def get_config(self) -> Config:
         return {
             "name": self.name,
-            "dtype": self.dtype_policy.name,
             "network": keras.saving.serialize_keras_object(self.network),
             "joint_pass": self.joint_pass,
         }

@@ -1,1 +1,1 @@
-"""Metrics, plots and the report page. The only package that reads target labels."""
+"""Metrics, plots and the report page."""

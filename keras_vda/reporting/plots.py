@@ -26,7 +26,7 @@ def loss_curves(rows: Sequence[Config]) -> Figure:
         axes.plot(steps, [row[name] for row in rows], linewidth=1.2, label=label, marker=marker)
     axes.set(xlabel="step", ylabel="loss", ylim=(0, None))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    figure.legend(frameon=False, fontsize=8, ncols=4, loc="outside upper center")
+    figure.legend(frameon=False, fontsize=8, ncols=3, loc="outside upper center")
     return figure
 
 

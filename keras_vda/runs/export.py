@@ -108,7 +108,8 @@ def _run_keras(path: Path, pixels: Array) -> Array:
 def _run_saved_model(path: Path, pixels: Array) -> Array:
     import tensorflow as tf
 
-    return tf.saved_model.load(str(path)).serve(pixels).numpy()
+    loaded = tf.saved_model.load(str(path))  # its functions do not keep its variables alive
+    return loaded.serve(pixels).numpy()
 
 
 def _write_onnx(model: keras.Model, path: Path) -> None:

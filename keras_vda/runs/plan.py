@@ -1,6 +1,7 @@
 """Resolves a user's settings and a recipe into the stages of a run."""
 
 import inspect
+import math
 from dataclasses import asdict, dataclass, fields
 
 import keras
@@ -67,7 +68,7 @@ class Stage:
         arguments = {k: v for k, v in self.options.items() if not k.endswith("_share")}
         for key in self.options.keys() - arguments.keys():
             check_number(key, self.options[key], high=1.0)
-            steps = round(self.options[key] * self.steps)
+            steps = math.ceil(self.options[key] * self.steps)
             arguments.setdefault(key.replace("_share", "_steps"), steps)
         return METHODS[self.method](network, **arguments)
 
