@@ -4,6 +4,6 @@ Importing `keras_vda` imports Keras, which takes seconds and fixes the backend. 
 here, beside the package, and `keras_vda.cli` is imported only once they are known to be good.
 """
 
-from keras_vda_launcher.commands import main, train
+from keras_vda_launcher.commands import main, search, train
 
-__all__ = ["main", "train"]
+__all__ = ["main", "search", "train"]

@@ -28,13 +28,37 @@ TEXT_KEYS = (
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 # What still holds when a flag gives a stored run another method, recipe or preset.
 DATA_KEYS = (*DOMAIN_KEYS, "dataset", "task", "partial", "data_dir", "root", "strict")
-PORTABLE_KEYS: tuple[str, ...] = (*DATA_KEYS, "class_names", "seed", "backend", "method", "recipe")
+PORTABLE_KEYS: tuple[str, ...] = (
+    *DATA_KEYS,
+    "class_names",
+    "seed",
+    "source_val",
+    "backend",
+    "method",
+    "recipe",
+)
 SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size")
 
 
 def read_config(file: Path) -> Settings:
     """A run's `config.json`, or hand-written JSON, TOML or YAML."""
     file = file / "config.json" if file.is_dir() else file
+    settings = _normalized(_read(file, '{"method": "mcc"}'), file)
+    for key in (*DOMAIN_KEYS, *PATH_KEYS):
+        if value := settings.get(key):
+            paths = [
+                _beside(file, path) for path in (value if isinstance(value, list) else [value])
+            ]
+            settings[key] = paths if key in DOMAIN_KEYS else paths[0]
+    return settings
+
+
+def read_space(file: Path) -> Settings:
+    """A search space, in the same formats."""
+    return _typed(_read(file, '{"temperature": [2, 3]}'))
+
+
+def _read(file: Path, example: str) -> Settings:
     try:
         if file.stat().st_size > MAX_CONFIG_BYTES:
             raise Mistake(f"{file} is too large to be a config file.")
@@ -44,15 +68,8 @@ def read_config(file: Path) -> Settings:
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise Mistake(f"Cannot read {file}: {error}") from None
     if not isinstance(content, dict):
-        raise Mistake(f'{file} must hold settings by name, such as {{"method": "mcc"}}.')
-    settings = _normalized(content, file)
-    for key in (*DOMAIN_KEYS, *PATH_KEYS):
-        if value := settings.get(key):
-            paths = [
-                _beside(file, path) for path in (value if isinstance(value, list) else [value])
-            ]
-            settings[key] = paths if key in DOMAIN_KEYS else paths[0]
-    return settings
+        raise Mistake(f"{file} must hold settings by name, such as {example}.")
+    return content
 
 
 def merged(config: Settings, flags: Settings, assignments: tuple[str, ...]) -> Settings:
@@ -132,7 +149,15 @@ def _normalized(content: Settings, file: Path) -> Settings:
         raise Mistake(f"In {file}, `stages` must map each stage's name to its settings.")
     if stages:
         settings["stages"] = {name.lower(): _normalized(own, file) for name, own in stages.items()}
+    if "space" in settings:
+        settings["space"] = _typed(settings["space"])
     return settings
+
+
+def _typed(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {_key(key): _typed(value) for key, value in part.items()}
+    return [_typed(each) for each in part] if isinstance(part, list) else _value("", part)
 
 
 def _key(key: str) -> str:

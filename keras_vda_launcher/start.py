@@ -14,6 +14,7 @@ from typing import Any
 import click
 
 BACKENDS = ("tensorflow", "jax", "torch")
+RESUMABLE = ("train", "search")
 
 
 class Mistake(click.ClickException):
@@ -23,6 +24,9 @@ class Mistake(click.ClickException):
 def start(command: str, backend: str | None, **arguments: Any) -> None:
     """Run `keras_vda.cli.<command>.main`, turning mistakes and signals into exit statuses."""
     _choose_backend(backend)
+    if command == "search":  # the chief must leave the GPU's memory to its workers
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     signal.signal(signal.SIGTERM, _terminate)
     try:
         with _without_native_logs():
@@ -31,7 +35,7 @@ def start(command: str, backend: str | None, **arguments: Any) -> None:
 
         sys.exit(guarded(module.main, **arguments))
     except KeyboardInterrupt as interrupt:
-        advice = " Repeat the command to go on from there." if command == "train" else ""
+        advice = " Repeat the command to go on from there." if command in RESUMABLE else ""
         click.echo(f"\nStopped.{' The work so far is saved.' if advice else ''}{advice}", err=True)
         sys.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
 

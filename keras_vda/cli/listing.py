@@ -4,6 +4,7 @@ from keras_vda.data.benchmarks import BENCHMARKS
 from keras_vda.methods import METHODS
 from keras_vda.networks import BACKBONES
 from keras_vda.runs.plan import STAGE_SETTINGS, method_arguments
+from keras_vda.selection import SCORES
 
 
 def main() -> None:
@@ -11,6 +12,7 @@ def main() -> None:
     for name in METHODS:
         print(f"  {name:<14}{', '.join(method_arguments(name))}")
     print(f"\nSettings of every stage (--set):\n  {', '.join(STAGE_SETTINGS)}")
+    print(f"\nLabel-free scores (--select, --objective):\n  {', '.join(SCORES)}; in a search, ensv")
     print("\nBackbones (--backbone):")
     for name, address in BACKBONES.items():
         print(f"  {name:<14}{address}")

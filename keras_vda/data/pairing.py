@@ -146,22 +146,22 @@ def pair(
     on_disk = [domain for domain in sources if isinstance(domain, Domain)]
     class_names = class_names_of(on_disk) if on_disk else None
 
-    def rows(data: Any, labelled: bool, sample_rank: int | None = None) -> Table | Stream:
+    def rows(data: Any, labelled: bool, rank: int | None = None) -> Table | Stream:
         if isinstance(data, Domain):
             labels = data.indices(class_names) if labelled and class_names else None
             return FileTable(data.paths, labels, image_size, view)
-        return open_rows(data, labelled, sample_rank)
+        return open_rows(data, labelled, rank)
 
     source_rows = [rows(domain, labelled=True) for domain in sources]
-    rank = _sample_rank(source_rows[0])
-    target_rows = [rows(domain, labelled=False, sample_rank=rank) for domain in targets]
+    rank = sample_rank(source_rows[0])
+    target_rows = [rows(domain, labelled=False, rank=rank) for domain in targets]
     sides = Side(source_rows, shuffle, (seed, 0)), Side(target_rows, shuffle, (seed, 1))
     pairs = Pairs(*sides, batch_size, class_names)
     pairs.at_step(0)  # fail here, not inside a backend's input thread
     return pairs
 
 
-def open_rows(data: Any, labelled: bool, sample_rank: int | None = None) -> Table | Stream:
+def open_rows(data: Any, labelled: bool, rank: int | None = None) -> Table | Stream:
     """The adapter for one domain that is not read from files."""
     if isinstance(data, ArrayTable | FileTable):
         return data
@@ -179,7 +179,7 @@ def open_rows(data: Any, labelled: bool, sample_rank: int | None = None) -> Tabl
     if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not _is_stream(data):
         return ItemTable(data)
     if _is_stream(data):
-        return Stream(data, sample_rank)
+        return Stream(data, rank)
     raise InputError(f"Cannot read a domain from {data!r:.80}.")
 
 
@@ -199,7 +199,7 @@ def _domains(side: Any) -> Sequence[Any]:
     return [read_domain(d) if isinstance(d, str | os.PathLike) else d for d in domains]
 
 
-def _sample_rank(rows: Table | Stream) -> int:
+def sample_rank(rows: Table | Stream) -> int:
     if isinstance(rows, Stream):
         return int(keras.tree.flatten(next(iter(rows))[0])[0].ndim)
     if not len(rows):

@@ -10,7 +10,7 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.data.views import load_pixels
+from keras_vda.data.views import UNAUGMENTED, load_pixels
 from keras_vda.errors import InputError
 
 SHUFFLE_BUFFER = 512  # rows; a stream cannot be shuffled whole
@@ -49,6 +49,9 @@ class ArrayTable:
         inputs = keras.tree.map_structure(lambda array: array[indices], self.inputs)
         return inputs, None if self.labels is None else self.labels[indices]
 
+    def subset(self, indices: Array) -> "ArrayTable":
+        return ArrayTable(*self.take(indices, (0,)))
+
 
 class FileTable:
     def __init__(self, paths: Sequence[Path], labels: Array | None, size: int, view: str) -> None:
@@ -60,6 +63,21 @@ class FileTable:
     def take(self, indices: Array, seed: Seed) -> Row:
         pixels = load_pixels([self.paths[i] for i in indices], self.size, self.view, seed)
         return pixels, None if self.labels is None else self.labels[indices]
+
+    def subset(self, indices: Array) -> "FileTable":
+        labels = None if self.labels is None else self.labels[indices]
+        return FileTable([self.paths[i] for i in indices], labels, self.size, self.view)
+
+    def unaugmented(self) -> "FileTable":
+        return FileTable(self.paths, self.labels, self.size, UNAUGMENTED.get(self.view, self.view))
+
+    @staticmethod
+    def joined(tables: Sequence["FileTable"]) -> "FileTable":
+        labels = [table.labels for table in tables if table.labels is not None]
+        paths = [path for table in tables for path in table.paths]
+        return FileTable(
+            paths, np.concatenate(labels) if labels else None, tables[0].size, tables[0].view
+        )
 
 
 class ItemTable:
@@ -177,6 +195,16 @@ class Side:
                 if not self.shuffle or len(buffer) == SHUFFLE_BUFFER:
                     yield buffer.pop(int(rng.integers(len(buffer))))
             yield from (buffer[i] for i in rng.permutation(len(buffer)))
+
+
+def evenly_spaced(count: int, limit: int) -> Array:
+    """The indices of all of `count` rows, or of `limit` rows from all over."""
+    return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
+
+
+def shuffled_rows(table: Table) -> Iterator[Row]:
+    for index in np.random.default_rng(0).permutation(len(table)):
+        yield from unstack(table.take(np.array([index]), (0,)))
 
 
 def to_array(value: Any) -> Array:

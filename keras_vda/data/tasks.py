@@ -1,8 +1,9 @@
 """A task: the domains of one run, and the part of them that training may see."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -44,6 +45,22 @@ class TrainingData:
     source_labels: Array
     target: Images
     num_classes: int
+    held_out: Images = field(default_factory=lambda: Images([], []))
+    held_out_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
+
+    def holding_out(self, share: float) -> "TrainingData":
+        """With that share of each source class set aside, though never its last image."""
+        held = np.zeros(len(self.source), bool)
+        for label in range(self.num_classes):
+            rows = np.flatnonzero(self.source_labels == label)
+            held[rows[: min(math.ceil(round(share * len(rows), 6)), len(rows) - 1)]] = True
+        return replace(
+            self,
+            source=self.source.take(np.flatnonzero(~held)),
+            source_labels=self.source_labels[~held],
+            held_out=self.source.take(np.flatnonzero(held)),
+            held_out_labels=self.source_labels[held],
+        )
 
 
 class Task:

@@ -60,6 +60,12 @@ VIEWS: dict[str, View] = FIXED_VIEWS | {
     "random-resized-crop": random_resized_crop,
     "mild-crop": mild_crop,
 }
+# The fixed view that goes with each augmentation.
+UNAUGMENTED = {
+    "random-crop": "center-crop",
+    "random-resized-crop": "center-crop",
+    "mild-crop": "square",
+}
 
 
 def load_pixels(

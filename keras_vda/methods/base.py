@@ -64,6 +64,8 @@ class Method(keras.Model):
     """
 
     uses_features = False
+    # What a search tries for the method's own arguments; `keras_vda.search.spaces` has the format.
+    search_space: Config = {}
 
     def __init__(self, network: keras.Model, joint_pass: bool = True, **kwargs: Any) -> None:
         # The network has its own precision; the losses around it stay float32.

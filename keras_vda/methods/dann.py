@@ -27,6 +27,7 @@ class DANN(Method):
 
     uses_features = True
     discriminator_dropout = False
+    search_space = {"weight": {"min": 0.05, "max": 2.0, "log": True}}
 
     def __init__(
         self,

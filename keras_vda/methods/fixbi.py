@@ -58,6 +58,13 @@ class FixBi(Method):
         compare: Measure consistency on `"logits"` or on `"probabilities"`.
     """
 
+    # The ratios stay tied unless a space adds `target_ratio`.
+    search_space = {
+        "source_ratio": {"min": 0.5, "max": 0.9},
+        "warmup_share": {"min": 0.1, "max": 0.9},
+        "initial_temperature": {"min": 1.0, "max": 10.0, "log": True},
+    }
+
     def __init__(
         self,
         network: keras.Model,

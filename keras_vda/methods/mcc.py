@@ -20,6 +20,11 @@ class MCC(Method):
         weight: Multiplies the confusion term.
     """
 
+    search_space = {
+        "temperature": {"min": 1.0, "max": 5.0},
+        "weight": {"min": 0.25, "max": 4.0, "log": True},
+    }
+
     def __init__(
         self, network: keras.Model, temperature: float = 2.5, weight: float = 1.0, **kwargs: Any
     ) -> None:

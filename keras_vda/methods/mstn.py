@@ -25,6 +25,7 @@ class MSTN(DANN):
     """
 
     discriminator_dropout = True
+    search_space = DANN.search_space | {"centroid_weight": {"min": 0.1, "max": 10.0, "log": True}}
 
     def __init__(
         self,

@@ -71,13 +71,3 @@ def paired_gain(labels: Array, before: Array, after: Array) -> Gain:
     margin = Z_95 * np.sqrt(mended + broken + 1 - net**2 / (images + 2))
     low, high = np.clip(100 * (net + np.array([-margin, margin])) / (images + 2), -100, 100)
     return Gain(images, mended, broken, 100 * net / images, float(low), float(high))
-
-
-def class_shares(predicted: Array, num_classes: int) -> Array:
-    return np.bincount(predicted, minlength=num_classes) / len(predicted)
-
-
-def effective_classes(shares: Array) -> float:
-    """The number of equally common classes that would be as varied: exp(entropy)."""
-    present = shares[shares > 0]
-    return float(np.exp(-(present * np.log(present)).sum()))

@@ -8,18 +8,18 @@ import numpy as np
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
 from keras_vda.data.tasks import Task
-from keras_vda.reporting.metrics import (
-    accuracy,
+from keras_vda.reporting.metrics import accuracy, classification_figures, paired_gain
+from keras_vda.selection import DEFAULT_SCORE, SCORES
+from keras_vda.selection.collapse import (
+    DISQUALIFIED,
     class_shares,
-    classification_figures,
     effective_classes,
-    paired_gain,
+    has_narrowed,
+    is_one_class,
 )
 
-COLLAPSED_SHARE = 0.9  # of the images in one class
-SHRUNK_VARIETY = 0.5  # of source-only's effective classes
-SPREAD_VARIETY = 1.4
-FEWEST_FOR_COLLAPSE = 10  # images; fewer may well be of one class
+SPREAD_VARIETY = 1.4  # times source-only's effective classes
+TELLING_DIFFERENCE = 0.01  # in the default score; `docs/search.md` says how often it is right
 
 
 class Snapshot(NamedTuple):
@@ -28,6 +28,7 @@ class Snapshot(NamedTuple):
     probabilities: Array  # of the target images, then of the validation images
     source_embedding: Array  # of the first rows of `Task.training_data`
     target_embedding: Array
+    scores: dict[str, float] = {}  # the label-free ones
 
 
 class Outcome:
@@ -104,28 +105,26 @@ class Outcome:
 
     def _scores(self) -> Config:
         """What can be said without labels."""
-        before, after = self._shares()
         scores = {
             "changed_share": (self.before.argmax(1) != self.after.argmax(1)).mean(),
             "mean_confidence": self.after.max(1).mean(),
             "source_only_mean_confidence": self.before.max(1).mean(),
-            "effective_classes": effective_classes(after),
-            "source_only_effective_classes": effective_classes(before),
+            "effective_classes": effective_classes(self.after),
+            "source_only_effective_classes": effective_classes(self.before),
         }
-        return {name: round(float(value), 4) for name, value in scores.items()}
-
-    def _shares(self) -> list[Array]:
-        return [class_shares(p.argmax(1), p.shape[1]) for p in (self.before, self.after)]
+        return (
+            stored_scores(self.adapted.scores)
+            | stored_scores(self.reference.scores, "source_only_")
+            | {name: round(float(value), 4) for name, value in scores.items()}
+        )
 
     def _collapse(self) -> str | None:
-        before, after = self._shares()
-        if len(self.labels) < FEWEST_FOR_COLLAPSE:
-            return None
-        if after.max() >= COLLAPSED_SHARE:
-            name = self.task.class_names[after.argmax()]
-            return f"{after.max():.0%} of the target images are classified as {name}"
-        had, has = effective_classes(before), effective_classes(after)
-        if has < SHRUNK_VARIETY * had:
+        if is_one_class(self.after):
+            shares = class_shares(self.after)
+            name = self.task.class_names[shares.argmax()]
+            return f"{shares.max():.0%} of the target images are classified as {name}"
+        if has_narrowed(self.after, self.before):
+            had, has = effective_classes(self.before), effective_classes(self.after)
             return f"the predictions have narrowed from about {had:.0f} classes to {has:.0f}"
         return None
 
@@ -135,7 +134,7 @@ class Outcome:
                 f"The model may have collapsed: {collapse}. Unless the target really is that "
                 "narrow, try a lower --learning-rate, or --recipe finetune."
             ]
-        had, has = map(effective_classes, self._shares())
+        had, has = effective_classes(self.before), effective_classes(self.after)
         if has > SPREAD_VARIETY * had:
             return [
                 f"Adaptation spread the predictions from about {had:.0f} classes to {has:.0f}. That "
@@ -149,13 +148,7 @@ class Outcome:
             return _verdict("not adapted", "This run is the source-only baseline.", "")
         evidence = self.evidence()
         if evidence is None:
-            changed = f"it changed the class of {self._scores()['changed_share']:.0%} of the images"
-            advice = "To find out, give a few dozen labelled target images as --target-val."
-            if collapse := self._collapse():
-                detail = f"There are no target labels, but {collapse}. {advice}"
-                return _verdict("collapsed", "Adaptation may have failed.", detail)
-            detail = f"There are no target labels; {changed}, with no sign of collapse. {advice}"
-            return _verdict("unknown", "It is not known whether adaptation helped.", detail)
+            return self._verdict_without_labels()
         gain = paired_gain(*evidence)
         which = "--target-val images" if self.task.validation else "labelled target images"
         detail = (
@@ -172,6 +165,36 @@ class Outcome:
             "interval": [round(gain.low, 2), round(gain.high, 2)],
         }
         return _verdict(result, headline, detail) | interval
+
+    def _verdict_without_labels(self) -> Config:
+        advice = "To be sure, give a few dozen labelled target images as --target-val."
+        if collapse := self._collapse():
+            detail = f"There are no target labels, but {collapse}. {advice}"
+            return _verdict("collapsed", "Adaptation may have failed.", detail)
+        had, has = (
+            s.scores.get(DEFAULT_SCORE, DISQUALIFIED) for s in (self.reference, self.adapted)
+        )
+        changed = f"It changed the class of {self._scores()['changed_share']:.0%} of the images"
+        if np.isfinite([had, has]).all():
+            changed += (
+                f", and the label-free score {DEFAULT_SCORE} went from {had:.3f} to {has:.3f}"
+            )
+        detail = f"There are no target labels. {changed}. {advice}"
+        if has > had + TELLING_DIFFERENCE:
+            return _verdict("probably helped", "Adaptation probably helped.", detail)
+        if has < had - TELLING_DIFFERENCE:
+            return _verdict("probably hurt", "Adaptation probably hurt.", detail)
+        return _verdict("unknown", "It is not known whether adaptation helped.", detail)
+
+
+def stored_scores(scores: dict[str, float], prefix: str = "") -> Config:
+    """JSON has no −∞, so a disqualified model's scores are null."""
+    return {prefix + k: round(v, 6) if np.isfinite(v) else None for k, v in scores.items()}
+
+
+def read_scores(metrics: Config, prefix: str = "") -> dict[str, float]:
+    stored = {k: metrics["scores"][prefix + k] for k in SCORES if prefix + k in metrics["scores"]}
+    return {name: DISQUALIFIED if value is None else value for name, value in stored.items()}
 
 
 def _verdict(result: str, headline: str, detail: str) -> Config:

@@ -4,6 +4,7 @@ import base64
 import io
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
@@ -13,18 +14,19 @@ from keras_vda.common import Array, Config
 from keras_vda.data.images import UnreadableImageError, read_image
 from keras_vda.reporting import plots
 from keras_vda.reporting.metrics import (
-    class_shares,
     classification_figures,
     commonest_confusions,
     confusion_matrix,
 )
 from keras_vda.reporting.outcome import Outcome
+from keras_vda.selection import DEFAULT_SCORE, SCORES
+from keras_vda.selection.collapse import class_shares
 
 THUMBNAILS = 12
 THUMBNAIL_SIZE = 200
 
 
-def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
+def render(template: str, **content: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("keras_vda.reporting", "."),
         autoescape=True,
@@ -32,11 +34,16 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    return environment.get_template(template).render(**content)
+
+
+def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
     method, skipped = config["method"], outcome.task.skipped
     snapshots = {"source-only": outcome.reference, method: outcome.adapted}
     confidence = outcome.after.max(axis=1)
     changed = np.flatnonzero(outcome.before.argmax(1) != outcome.after.argmax(1))
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         metrics=metrics,
         config=config,
         adapted=outcome.is_adapted,
@@ -45,16 +52,18 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         sources=[domain.name for domain in outcome.task.sources],
         targets=[domain.name for domain in outcome.task.targets],
         curves={
-            stage: _picture(plots.loss_curves(list(rows)))
+            stage: picture(plots.loss_curves(list(rows)))
             for stage, rows in groupby(outcome.history, lambda row: row["stage"])
         },
-        confidence=_picture(
+        confidence=picture(
             plots.confidence_histogram({method: outcome.after} | {"source-only": outcome.before})
         ),
         maps={
-            name: _picture(plots.domain_map(each.source_embedding, each.target_embedding))
+            name: picture(plots.domain_map(each.source_embedding, each.target_embedding))
             for name, each in snapshots.items()
         },
+        scores=[name for name in SCORES if name in metrics["scores"]],
+        default_score=DEFAULT_SCORE,
         shares=_shares(outcome),
         least_sure=_cards(outcome, np.argsort(confidence, kind="stable")[:THUMBNAILS]),
         changed=_cards(outcome, _spread(changed)),
@@ -65,7 +74,7 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
 
 def _shares(outcome: Outcome) -> list[Config]:
     names = outcome.task.class_names
-    before, after = (class_shares(p.argmax(1), len(names)) for p in (outcome.before, outcome.after))
+    before, after = class_shares(outcome.before), class_shares(outcome.after)
     widest = max(before.max(), after.max())
     return [
         {"name": name, "before": before[i], "after": after[i], "widest": widest}
@@ -84,7 +93,7 @@ def _labelled(outcome: Outcome, method: str) -> Config | None:
         "after": figures[1],
         "confusions": commonest_confusions(figures[1]["confusion"], names, limit=5),
         "matrices": {
-            name: _picture(plots.confusion_image(confusion_matrix(labels, predicted, len(names))))
+            name: picture(plots.confusion_image(confusion_matrix(labels, predicted, len(names))))
             for name, predicted in {"source-only": before, method: after}.items()
         },
     }
@@ -122,7 +131,7 @@ def _thumbnail(path: Path) -> str:
     return _data_url("image/jpeg", content)
 
 
-def _picture(figure: Figure) -> str:
+def picture(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=170)
     return _data_url("image/png", content)

@@ -16,7 +16,7 @@ BEFORE, AFTER, SOURCE = "#9aa3ad", "#1f6fd0", "#e0902f"
 
 def loss_curves(rows: Sequence[Config]) -> Figure:
     """One stage's total loss and its terms."""
-    figure, axes = _canvas()
+    figure, axes = canvas()
     steps = [row["step"] for row in rows]
     marker = "." if len(rows) < 5 else None
     terms = [name for name in rows[0] if "_loss" in name]
@@ -31,7 +31,7 @@ def loss_curves(rows: Sequence[Config]) -> Figure:
 
 
 def confidence_histogram(probabilities: dict[str, Array]) -> Figure:
-    figure, axes = _canvas()
+    figure, axes = canvas()
     for (name, values), color in zip(probabilities.items(), (AFTER, BEFORE), strict=False):
         weights = np.full(len(values), 1 / len(values))
         top = values.max(axis=1).clip(0, 1)
@@ -51,7 +51,7 @@ def domain_map(source: Array, target: Array) -> Figure:
         start = "pca" if features.shape[1] > 1 else "random"
         tsne = TSNE(perplexity=perplexity, init=start, max_iter=500, random_state=0)
         points = tsne.fit_transform(features)
-    figure, axes = _canvas()
+    figure, axes = canvas()
     (x, y), count = points.T, len(source)
     axes.scatter(x[:count], y[:count], s=16, color=SOURCE, alpha=0.7, lw=0, label="source")
     axes.scatter(x[count:], y[count:], s=14, color=AFTER, marker="x", lw=0.9, label="target")
@@ -73,7 +73,7 @@ def confusion_image(confusion: Array) -> Figure:
     return figure
 
 
-def _canvas() -> tuple[Figure, Axes]:
+def canvas() -> tuple[Figure, Axes]:
     figure = Figure(figsize=SIZE, layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)

@@ -5,7 +5,10 @@ The position in the data needs no saving, because a batch is a function of the s
 
 import json
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -34,14 +37,25 @@ def save_checkpoint(file: Path, model: Method, history: list[Config]) -> None:
 
 def load_checkpoint(file: Path, model: Method) -> list[Config]:
     """Restore a built and compiled model, and return the history so far."""
+    with _opened(file) as saved:
+        variables = _state(model)
+        if len(saved.files) != len(variables) + 1:
+            raise ValueError("it belongs to another network")
+        for i, variable in enumerate(variables):
+            variable.assign(saved[f"arr_{i}"])
+    return read_history(file)
+
+
+def read_history(file: Path) -> list[Config]:
+    with _opened(file) as saved:
+        return json.loads(saved["history"].item())
+
+
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
     try:
         with np.load(file) as saved:
-            variables = _state(model)
-            if len(saved.files) != len(variables) + 1:
-                raise ValueError("it belongs to another network")
-            for i, variable in enumerate(variables):
-                variable.assign(saved[f"arr_{i}"])
-            return json.loads(saved["history"].item())
+            yield saved
     except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
         raise InputError(
             f"Cannot read the checkpoint {file}: {error}. Delete it to train that stage again."

@@ -21,6 +21,7 @@ DESCRIPTIONS = {
     "data.target_digest": "the target's images",
     "data.class_names_digest": "the class names",
     "data.scoring_digest": "the images or labels to score",
+    "backbone_digest": "the backbone's weights",
     "baseline_digest": "the model of the --baseline run",
 }
 
@@ -44,13 +45,10 @@ class RunDirectory:
         return self.metrics.exists()
 
     def read_config(self) -> Config:
-        config = read_json(self.config)
-        version = config.get("format_version")
-        if not isinstance(version, int):
-            raise InputError(f"{self.config} was not written by keras-vda.")
-        if version > FORMAT_VERSION:
-            raise InputError(f"{self.path} is from a newer keras-vda. Upgrade to open it.")
-        return config
+        return read_versioned(self.config)
+
+    def is_same(self, config: Config) -> bool:
+        return not differences(self.read_config(), config, NEVER_COMPARED)
 
     def holds(self, config: Config, overwrite: bool) -> bool:
         """Whether this is the run that `config` describes. Refuses to take over anything else."""
@@ -117,6 +115,16 @@ def read_json(file: Path) -> Config:
     if not isinstance(content, dict):
         raise InputError(f"{file} was not written by keras-vda.")
     return content
+
+
+def read_versioned(file: Path) -> Config:
+    config = read_json(file)
+    version = config.get("format_version")
+    if not isinstance(version, int):
+        raise InputError(f"{file} was not written by keras-vda.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{file.parent} is from a newer keras-vda. Upgrade to open it.")
+    return config
 
 
 def differences(stored: Config, wanted: Config, ignored: tuple[str, ...]) -> list[str]:

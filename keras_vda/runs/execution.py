@@ -7,43 +7,45 @@ from pathlib import Path
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data.tasks import Images, Task, images_of
+from keras_vda.data.tasks import Images, images_of
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
-from keras_vda.reporting.outcome import Outcome, Snapshot
+from keras_vda.reporting.outcome import Outcome, Snapshot, read_scores
 from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
-from keras_vda.runs.ensemble import assemble, first_member
-from keras_vda.runs.run import Run
+from keras_vda.runs.ensemble import assemble
+from keras_vda.runs.experiment import Experiment
+from keras_vda.runs.plan import Plan
 from keras_vda.runs.stages import Trained, Trainer
 
 EMBEDDED_IMAGES = 300  # of each side, for the report's map
 
 
 def execute(
-    trainer: Trainer, task: Task, directory: RunDirectory, earlier: Run | None, tensorboard: bool
+    experiment: Experiment,
+    plan: Plan,
+    directory: RunDirectory,
+    tensorboard: bool,
+    shared_checkpoints: Path | None,
 ) -> None:
     from keras_vda.reporting.page import render_report  # matplotlib is slow to import
 
-    started, plan, config = time.monotonic(), trainer.plan, directory.read_config()
-    last = plan.stages[-1]
-    trained: dict[str, Trained] = {}
-    reference = None
-    if earlier:
-        trained["baseline"] = Trained([first_member(earlier.model)], last.frozen)
-        if earlier.config["data"] == config["data"] and earlier.config["recipe"] == plan.recipe:
-            trainer.progress.note("The source-only result is that of the --baseline run")
-            reference = _load_snapshot(earlier.directory.reference)
+    started, config, last = time.monotonic(), directory.read_config(), plan.stages[-1]
+    trainer, task = experiment.trainer, experiment.task
+    reference = None if shared_checkpoints else _inherited_reference(experiment, config)
 
+    trained = dict(trainer.adopted)
     for stage in plan.stages if reference is None else [last]:
         start = trained[stage.starts_from].members[0] if stage.starts_from else None
         checkpoint = directory.checkpoints / f"{stage.name}.npz"
+        if shared_checkpoints:
+            checkpoint = shared_checkpoints / plan.checkpoint_name(stage)
         log_dir = directory.tensorboard / stage.name if tensorboard else None
         trained[stage.name] = trainer.train(stage, start, checkpoint, log_dir)
 
     scored = images_of([*task.targets, *task.validation])
-    adapted = _snapshot(trainer, trained[last.name], scored)
-    if reference is None:
-        same = plan.reference is last
-        reference = adapted if same else _snapshot(trainer, trained[plan.reference.name], scored)
+    adapted = reference = reference or _snapshot(trainer, trained[plan.reference.name], scored)
+    if plan.reference is not last:
+        unadapted = reference.probabilities[: len(trainer.data.target)]
+        adapted = _snapshot(trainer, trained[last.name], scored, unadapted)
     starting = None
     if plan.baseline and last.starts_from:
         starting = trainer.probabilities(trained[last.starts_from], scored)
@@ -57,8 +59,10 @@ def execute(
     write_csv(directory.history, _table(history))
     _save_snapshot(directory.reference, reference)
     metrics = {"format_version": FORMAT_VERSION, **outcome.metrics()}
+    restored = 0 if shared_checkpoints else sum(each.restored_steps for each in trained.values())
     metrics |= {
-        "resumed_from_step": sum(each.restored_steps for each in trained.values()) or None,
+        "selected_step": trained[last.name].selected_step,
+        "resumed_from_step": restored or None,
         "features_computed": trainer.features_computed,
         "seconds": round(time.monotonic() - started, 1),
     }
@@ -66,25 +70,35 @@ def execute(
     write_json(directory.metrics, metrics)
 
 
-def _snapshot(trainer: Trainer, trained: Trained, scored: Images) -> Snapshot:
+def _inherited_reference(experiment: Experiment, config: Config) -> Snapshot | None:
+    earlier = experiment.earlier
+    if not earlier or any(earlier.config[key] != config[key] for key in ("data", "recipe")):
+        return None
+    if earlier.config["source_val"] != config["source_val"]:
+        return None
+    if not earlier.directory.reference.exists():
+        return None
+    experiment.progress.note("The source-only result is that of the --baseline run")
+    with np.load(earlier.directory.reference) as saved:
+        return Snapshot(**saved, scores=read_scores(earlier.metrics, "source_only_"))
+
+
+def _snapshot(
+    trainer: Trainer, trained: Trained, scored: Images, unadapted: Array | None = None
+) -> Snapshot:
     # Content order is as good as random, so the first rows are a fair sample.
     sides = (trainer.data.source, trainer.data.target)
     source, target = (side.take(range(min(len(side), EMBEDDED_IMAGES))) for side in sides)
     embeddings: list[Array] = np.split(trainer.embedding(trained, source + target), [len(source)])
-    return Snapshot(trainer.probabilities(trained, scored), *embeddings)
+    probabilities = trainer.probabilities(trained, scored)
+    scores = trainer.evidence(trained, unadapted).scores()
+    return Snapshot(probabilities, embeddings[0], embeddings[1], scores)
 
 
 def _save_snapshot(file: Path, snapshot: Snapshot) -> None:
     content = io.BytesIO()
-    np.savez_compressed(content, **snapshot._asdict())
+    np.savez_compressed(content, **{k: v for k, v in snapshot._asdict().items() if k != "scores"})
     write_atomically(file, content.getvalue())
-
-
-def _load_snapshot(file: Path) -> Snapshot | None:
-    if not file.exists():
-        return None
-    with np.load(file) as saved:
-        return Snapshot(**saved)
 
 
 def _table(rows: list[Config]) -> list[list[object]]:

@@ -4,7 +4,7 @@ import math
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,13 +14,14 @@ import numpy as np
 from keras_vda.common import Config
 from keras_vda.data.pairing import Pairs
 from keras_vda.methods import Method
-from keras_vda.runs.checkpoints import DivergedError, load_checkpoint, save_checkpoint
+from keras_vda.runs.checkpoints import DivergedError, load_checkpoint, read_history, save_checkpoint
 from keras_vda.runs.plan import Stage
 from keras_vda.runs.progress import Progress
 from keras_vda.runs.tensorboard import scalar_log
 
 HISTORY_ROWS = 30  # for each stage, at least
 MAX_STEPS_PER_ROW = 100
+CANDIDATE_CHECKPOINTS = 10  # of a stage that selects one
 SAVING_SHARE = 0.03  # of the time, at most
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -28,30 +29,50 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 class StageFit(keras.callbacks.Callback):
     """A stage's model, restored from its checkpoint if there is one.
 
+    Args:
+        judge: Gives the model's label-free score of a name, as it stands.
+
     Attributes:
         step: How many steps are done.
         history: The mean of each term over each stretch of steps.
     """
 
     def __init__(
-        self, stage: Stage, method: Method, pairs: Pairs, checkpoint: Path, progress: Progress
+        self,
+        stage: Stage,
+        method: Method,
+        pairs: Pairs,
+        checkpoint: Path,
+        progress: Progress,
+        judge: Callable[[str], float],
     ) -> None:
         super().__init__()
         self.stage, self.method, self.pairs = stage, method, pairs
-        self.checkpoint, self.progress = checkpoint, progress
+        self.checkpoint, self.progress, self.judge = checkpoint, progress, judge
+        self.best = checkpoint.with_suffix(".best.npz")
         method.build(keras.tree.map_structure(np.shape, pairs.at_step(0)[0]))
         method.compile(stage.build_optimizer())
         method.optimizer.build(method.trainable_variables)
         self.history = load_checkpoint(checkpoint, method) if checkpoint.exists() else []
+        self._best_score = read_history(self.best)[0]["score"] if self.best.exists() else -math.inf
+        self._scores: Config = {}
         self.step = int(method.step.numpy())
         self._next_save = 0.0
         self._signal: int | None = None
 
-    def finish(self, log_dir: Path | None = None) -> None:
-        """Train the remaining steps. On Ctrl-C or SIGTERM, save and then pass the signal on."""
+    def finish(self, log_dir: Path | None = None) -> int | None:
+        """Train the remaining steps; if the stage selects, go back to the best and return its step.
+
+        On Ctrl-C or SIGTERM, save and then pass the signal on.
+        """
+        if self.step < self.stage.steps:
+            self._train(log_dir)
+        if self.stage.select:
+            return load_checkpoint(self.best, self.method)[0]["step"]
+        return None
+
+    def _train(self, log_dir: Path | None) -> None:
         remaining = self.stage.steps - self.step
-        if not remaining:
-            return
         stretch = min(math.ceil(self.stage.steps / HISTORY_ROWS), MAX_STEPS_PER_ROW)
         with self._deferring_signals(), scalar_log(log_dir) as self._log:
             self.method.fit(
@@ -68,11 +89,23 @@ class StageFit(keras.callbacks.Callback):
         if not math.isfinite(loss):
             raise DivergedError(self.stage.name, self.step)
         self.progress.advance(self.stage.name, self.step, self.stage.steps, f"loss {loss:.3f}")
+        interval = math.ceil(self.stage.steps / CANDIDATE_CHECKPOINTS)
+        if self.stage.select and (self.stage.steps - self.step) % interval == 0:
+            self._keep_if_best(self.stage.select)
         if self.step == self.stage.steps or self._signal:
             self.method.stop_training = True
 
+    def _keep_if_best(self, name: str) -> None:
+        model = self.model  # on JAX, reading this brings the variables up to date
+        score = self.judge(name)
+        self._scores = {name: round(score, 6)}
+        if score >= self._best_score:
+            save_checkpoint(self.best, model, [{"step": self.step, "score": score}])
+            self._best_score = score
+
     def on_epoch_end(self, epoch: int, logs: Config) -> None:
-        means = {name: round(float(value), 6) for name, value in logs.items()}
+        means = {name: round(float(value), 6) for name, value in logs.items()} | self._scores
+        self._scores = {}
         self.history.append({"stage": self.stage.name, "step": self.step} | means)
         self._log(self.step, means)
         started = time.monotonic()

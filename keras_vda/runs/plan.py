@@ -1,8 +1,10 @@
 """Resolves a user's settings and a recipe into the stages of a run."""
 
+import hashlib
 import inspect
+import json
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 
 import keras
 
@@ -19,12 +21,15 @@ from keras_vda.errors import (
 from keras_vda.methods import METHODS, InversePowerDecay, Method, PaperSGD
 from keras_vda.networks import build_head
 from keras_vda.runs.recipes import FAST, PRESETS, RECIPES, Recipe
+from keras_vda.selection.evidence import SCORES, score_name
 
 REFERENCE = "source-only"
 # The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
 SCHEDULES = {"constant": lambda _: 0.0, "inverse": lambda _: 1e-3, "progress": lambda n: 10 / n}
 NETWORK_SETTINGS = ("backbone", "image_size", "view", "head_style", "bottleneck")
-RUN_SETTINGS = ("method", "recipe", "preset", "baseline", "seed", "stages", *NETWORK_SETTINGS)
+SHARED_SETTINGS = ("seed", "source_val", *NETWORK_SETTINGS)  # they bear on every stage
+RUN_SETTINGS = ("method", "recipe", "preset", "baseline", "stages", *SHARED_SETTINGS)
+DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
 EVERY_STAGE = ("steps", "batch_size")
 
 
@@ -44,6 +49,7 @@ class Stage:
     backbone_rate: float
     clip_norm: float | None
     augmentation: str | None
+    select: str | None  # the score that picks a checkpoint; without one, the last step counts
     options: Config  # the method's own arguments
 
     def __post_init__(self) -> None:
@@ -58,6 +64,8 @@ class Stage:
             check_positive("clip_norm", self.clip_norm)
         if self.augmentation is not None:
             check_choice("augmentation", self.augmentation, VIEWS)
+        if self.select is not None:
+            object.__setattr__(self, "select", score_name(self.select))
         self.build_method(build_head(2, 2, 2))  # lets the method check its arguments now
 
     @property
@@ -65,12 +73,7 @@ class Stage:
         return self.backbone_rate == 0 and self.augmentation is None
 
     def build_method(self, network: keras.Model) -> Method:
-        arguments = {k: v for k, v in self.options.items() if not k.endswith("_share")}
-        for key in self.options.keys() - arguments.keys():
-            check_number(key, self.options[key], high=1.0)
-            steps = math.ceil(self.options[key] * self.steps)
-            arguments.setdefault(key.replace("_share", "_steps"), steps)
-        return METHODS[self.method](network, **arguments)
+        return METHODS[self.method](network, **with_steps(self.options, self.steps))
 
     def build_optimizer(self) -> keras.Optimizer:
         return PaperSGD(
@@ -83,6 +86,13 @@ class Stage:
 
     def settings(self) -> Config:
         return {key: getattr(self, key) for key in STAGE_SETTINGS} | self.options
+
+    def changed(self, settings: Config) -> "Stage":
+        own = {key: value for key, value in settings.items() if key in STAGE_SETTINGS}
+        options = {key: value for key, value in settings.items() if key not in own}
+        outdated = [key.replace("_share", "_steps") for key in options if key.endswith("_share")]
+        kept = {key: value for key, value in self.options.items() if key not in outdated}
+        return replace(self, **own, options=kept | options)
 
 
 STAGE_SETTINGS = tuple(field.name for field in fields(Stage))[3:-1]
@@ -97,6 +107,7 @@ class Plan:
     preset: str | None
     baseline: str | None  # a method, or an earlier run's directory
     seed: int
+    source_val: float  # the share of the source that is held out for scores
     backbone: str
     image_size: int
     view: str
@@ -110,6 +121,30 @@ class Plan:
         check_count("image_size", self.image_size)
         check_choice("view", self.view, FIXED_VIEWS)
         build_head(2, 2, self.bottleneck, self.head_style)
+        check_number("source_val", self.source_val, high=0.9)
+        for stage in self.stages:
+            self.check_can_score(stage.select)
+
+    def check_can_score(self, name: str | None) -> None:
+        if needs_held_out(name) and not self.source_val:
+            raise InputError(f"{name} needs held-out source images. Give --source-val above 0.")
+
+    def lineage(self, stage: Stage) -> list[Stage]:
+        """The stages that lead to this one, and itself."""
+        parents = [each for each in self.stages if each.name == stage.starts_from]
+        return [*self.lineage(parents[0]), stage] if parents else [stage]
+
+    def checkpoint_name(self, stage: Stage) -> str:
+        """Equal for stages that give the same weights on one task, whatever plan they are in."""
+        identity = [getattr(self, key) for key in SHARED_SETTINGS]
+        identity += [[each.method, each.settings()] for each in self.lineage(stage)]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
+        return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
+
+    def unadapted(self) -> "Plan":
+        """The source-only part of this plan, as a plan of its own."""
+        stages = self.lineage(self.reference)
+        return replace(self, method=REFERENCE, preset=None, baseline=None, stages=stages)
 
     @property
     def reference(self) -> Stage:
@@ -146,23 +181,31 @@ def make_plan(given: Config, shorter_domain: int) -> Plan:
         check_choice("stage", name, [name for name, *_ in outline])
     top = {key: value for key, value in given.items() if key not in RUN_SETTINGS}
     for key in top:
-        check_choice(f"{method} setting", key, [*RUN_SETTINGS, *_setting_names(method)])
+        check_choice(f"{method} setting", key, [*RUN_SETTINGS, *setting_names(method)])
 
     stages = []
     for name, stage_method, stage_recipe, start in outline:
         stage_preset = preset if stage_method == method else _preset(stage_method, None)
-        reach = _setting_names(stage_method) if stage_method == method else STAGE_SETTINGS
+        reach = setting_names(stage_method) if stage_method == method else STAGE_SETTINGS
         if stage_recipe is not RECIPES[recipe] or (baseline and stage_method != method):
             reach = (*EVERY_STAGE, *(set(reach) - set(STAGE_SETTINGS)))
         for key in by_stage.get(name, {}):
-            check_choice(f"{name} setting", key, _setting_names(stage_method))
+            check_choice(f"{name} setting", key, setting_names(stage_method))
         settings = stage_recipe.settings(stage_method, stage_preset) | {"preset": stage_preset}
         settings |= {key: top[key] for key in reach if key in top} | by_stage.get(name, {})
         stages.append(_stage(name, stage_method, start, settings, shorter_domain))
     if recipe == "fast" and not all(stage.frozen for stage in stages):
         raise InputError("The fast recipe keeps the backbone frozen. Use --recipe finetune.")
     network: Config = {key: given.get(key, defaults[key]) for key in NETWORK_SETTINGS}
-    return Plan(method, recipe, preset, baseline, given.get("seed", 0), **network, stages=stages)
+    source_val = given.get("source_val")
+    if source_val is None:
+        source_val = DEFAULT_SOURCE_VAL * any(needs_held_out(stage.select) for stage in stages)
+    seed = given.get("seed", 0)
+    return Plan(method, recipe, preset, baseline, seed, source_val, **network, stages=stages)
+
+
+def needs_held_out(score: str | None) -> bool:
+    return score in SCORES and SCORES[score].needs_held_out
 
 
 def _outline(
@@ -188,7 +231,7 @@ def _stage(
         check_count("batch_size", settings["batch_size"], low=2)
         settings["steps"] = settings["epochs"] * max(1, shorter_domain // settings["batch_size"])
     defaults = method_arguments(method)
-    own = [key for key in _setting_names(method) if key not in STAGE_SETTINGS]
+    own = [key for key in setting_names(method) if key not in STAGE_SETTINGS]
     # Defaults are written out, so that a stored run repeats even if they change.
     by_share = [key.replace("_share", "_steps") for key in settings if key.endswith("_share")]
     options = {key: value for key, value in defaults.items() if key not in by_share}
@@ -198,6 +241,15 @@ def _stage(
     return Stage(name, method, start, **{k: settings[k] for k in STAGE_SETTINGS}, options=options)
 
 
+def with_steps(options: Config, steps: int) -> Config:
+    """Each `x_share` as the `x_steps` that it means in a stage of this length."""
+    arguments = {key: value for key, value in options.items() if not key.endswith("_share")}
+    for key in options.keys() - arguments.keys():
+        check_number(key, options[key], high=1.0)
+        arguments.setdefault(key.replace("_share", "_steps"), math.ceil(options[key] * steps))
+    return arguments
+
+
 def method_arguments(method: str) -> Config:
     """The method's constructor arguments that have defaults, inherited ones included."""
     classes = [cls for cls in reversed(METHODS[method].__mro__) if issubclass(cls, Method)]
@@ -205,10 +257,10 @@ def method_arguments(method: str) -> Config:
     return {p.name: p.default for p in parameters if p.default is not p.empty}
 
 
-def _setting_names(method: str) -> tuple[str, ...]:
+def setting_names(method: str, stage: bool = True) -> tuple[str, ...]:
     arguments = [name for name in method_arguments(method) if name != "preset"]
     shares = [name.replace("_steps", "_share") for name in arguments if name.endswith("_steps")]
-    return (*STAGE_SETTINGS, *arguments, *shares)
+    return (*STAGE_SETTINGS * stage, *arguments, *shares)
 
 
 def _preset(method: str, chosen: str | None) -> str | None:

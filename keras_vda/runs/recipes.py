@@ -43,6 +43,7 @@ PAPER = Recipe(
         "weight_decay": 1e-3,
         "backbone_rate": 0.1,
         "clip_norm": None,
+        "select": None,
     },
     methods={
         # TLlib's DANN. MSTN's authors used the same rate and schedule on AlexNet.

@@ -175,8 +175,12 @@ class Run:
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
-    """Open the run directory that `train` wrote."""
+    """Open the run directory that `train` wrote, or the best run of a search."""
     directory = RunDirectory(Path(path).expanduser())
+    if (directory.path / "search.json").exists():
+        directory = RunDirectory(directory.path / "best")
+        if not directory.finished:
+            raise InputError(f"The search in {path} is not finished. Repeat its command.")
     if not directory.config.exists():
         raise InputError(f"{path} is not a run directory: it has no config.json.")
     if not directory.finished:

@@ -6,19 +6,22 @@ from typing import NamedTuple
 
 import keras
 import numpy as np
+from keras import ops
 
 from keras_vda.common import Array, Config
 from keras_vda.data.features import BATCH_SIZE, FeatureCache, predict_padded
 from keras_vda.data.pairing import Pairs, pair
-from keras_vda.data.rows import FileTable
+from keras_vda.data.rows import ArrayTable, FileTable
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.data.views import load_pixels
+from keras_vda.methods import Method
 from keras_vda.networks import Classifier, build_head
 from keras_vda.networks.surgery import clone, feature_tap
-from keras_vda.runs.ensemble import Member, members_of
+from keras_vda.runs.ensemble import Member, first_member, members_of
 from keras_vda.runs.fitting import StageFit
 from keras_vda.runs.plan import Plan, Stage
 from keras_vda.runs.progress import Progress
+from keras_vda.selection.evidence import Evidence, Observation
 
 HEAD_BATCH_SIZE = 4096
 
@@ -28,10 +31,15 @@ class Trained(NamedTuple):
     frozen: bool
     history: list[Config] = []
     restored_steps: int = 0
+    selected_step: int | None = None
 
 
 class Trainer:
-    """Holds what stages share: the pretrained backbone and its cached features."""
+    """Holds what stages share: the pretrained backbone and its cached features.
+
+    Attributes:
+        adopted: Models from elsewhere that a stage may start from, by name.
+    """
 
     def __init__(
         self,
@@ -43,40 +51,83 @@ class Trainer:
     ) -> None:
         self.plan, self.data, self.cache_dir, self.progress = plan, data, cache_dir, progress
         self.pretrained = pretrained
+        self.adopted: dict[str, Trained] = {}
         self._caches: dict[int, FeatureCache] = {}
 
     @property
     def features_computed(self) -> int:
         return sum(cache.computed for cache in self._caches.values())
 
+    def adopt_baseline(self, model: keras.Model) -> None:
+        self.adopted["baseline"] = Trained([first_member(model)], self.plan.stages[-1].frozen)
+
     def train(
         self, stage: Stage, start: Member | None, checkpoint: Path, log_dir: Path | None = None
     ) -> Trained:
-        backbone = start.backbone if start else self.pretrained
-        pairs = self._pairs(stage, backbone)
+        return self.fit(stage, self.build(stage, start), start, checkpoint, log_dir)
+
+    def build(self, stage: Stage, start: Member | None) -> Method:
+        """The stage's model before its first step."""
         keras.utils.set_random_seed(self.plan.seed)
-        method = stage.build_method(self._network(stage, backbone, start))
-        fit = StageFit(stage, method, pairs, checkpoint, self.progress)
+        backbone = start.backbone if start else self.pretrained
+        return stage.build_method(self._network(stage, backbone, start))
+
+    def fit(
+        self,
+        stage: Stage,
+        method: Method,
+        start: Member | None,
+        checkpoint: Path,
+        log_dir: Path | None = None,
+    ) -> Trained:
+        """Train what `build` gave, or restore it as far as `checkpoint` goes."""
+        backbone = start.backbone if start else self.pretrained
+        trained = Trained(members_of(method, backbone), stage.frozen)
+        pairs = self._pairs(stage, backbone)
+
+        def judge(score: str) -> float:
+            return self.evidence(trained).scores([score])[score]
+
+        fit = StageFit(stage, method, pairs, checkpoint, self.progress, judge)
         restored = fit.step
         if 0 < restored < stage.steps:
             self.progress.note(f"Resuming {stage.name} at step {restored}")
-        fit.finish(log_dir)
-        return Trained(members_of(method, backbone), stage.frozen, fit.history, restored)
+        selected = fit.finish(log_dir)
+        return trained._replace(
+            history=fit.history, restored_steps=restored, selected_step=selected
+        )
 
     def probabilities(self, trained: Trained, images: Images) -> Array:
-        votes = []
-        for backbone, head in trained.members:
-            features = self._features(backbone, images, cached=trained.frozen)
-            logits = head.predict(features, batch_size=HEAD_BATCH_SIZE, verbose=0)
-            votes.append(keras.ops.convert_to_numpy(keras.ops.softmax(logits.astype("float32"))))
-        return np.mean(votes, axis=0)
+        return np.mean([self._apply(trained, m, images).probabilities for m in trained.members], 0)
 
     def embedding(self, trained: Trained, images: Images) -> Array:
         """What enters the first member's last layer."""
-        backbone, head = trained.members[0]
-        features = self._features(backbone, images, cached=trained.frozen)
-        hidden, _ = feature_tap(head)(keras.ops.convert_to_tensor(features), False)
-        return keras.ops.convert_to_numpy(hidden).astype("float32")
+        return self._apply(trained, trained.members[0], images).features
+
+    def evidence(self, trained: Trained, unadapted: Array | None = None) -> Evidence:
+        """Its inputs are those that the stage trained on: cached features, or else pixels."""
+        data, backbone = self.data, trained.members[0].backbone
+
+        def table(images: Images, labels: Array | None = None) -> ArrayTable | FileTable:
+            if trained.frozen:
+                return ArrayTable(self._features(backbone, images, cached=True), labels)
+            return FileTable(images.paths, labels, self.plan.image_size, self.plan.view)
+
+        def observe(batch: Array) -> Observation:
+            each = [
+                _through(head, batch if trained.frozen else predict_padded(body, batch))
+                for body, head in trained.members
+            ]
+            return Observation(np.mean([one.probabilities for one in each], 0), each[0].features)
+
+        source = held_out = None
+        if data.held_out:
+            source, held_out = table(data.source), table(data.held_out, data.held_out_labels)
+        batch_size = HEAD_BATCH_SIZE if trained.frozen else BATCH_SIZE
+        return Evidence(observe, table(data.target), source, held_out, unadapted, batch_size)
+
+    def _apply(self, trained: Trained, member: Member, images: Images) -> Observation:
+        return _through(member.head, self._features(member.backbone, images, cached=trained.frozen))
 
     def _network(self, stage: Stage, backbone: keras.Model, start: Member | None) -> keras.Model:
         plan, classes = self.plan, self.data.num_classes
@@ -119,3 +170,12 @@ class Trainer:
             batches.append(predict_padded(backbone, load_pixels(paths, size, view)))
             self.progress.advance("predicting", first + len(paths), len(images))
         return np.concatenate(batches)
+
+
+def _through(head: keras.Model, features: Array) -> Observation:
+    parts = []
+    for first in range(0, len(features), HEAD_BATCH_SIZE):
+        batch = ops.convert_to_tensor(features[first : first + HEAD_BATCH_SIZE])
+        hidden, logits = (ops.cast(x, "float32") for x in feature_tap(head)(batch, False))
+        parts.append([ops.convert_to_numpy(x) for x in (ops.softmax(logits), hidden)])
+    return Observation(*map(np.concatenate, zip(*parts, strict=True)))

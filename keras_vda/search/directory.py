@@ -1,0 +1,91 @@
+"""The search directory, and the record of each candidate in it."""
+
+import shutil
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from keras_vda.common import Array, Config
+from keras_vda.errors import InputError
+from keras_vda.files import replacing, write_json
+from keras_vda.reporting.outcome import read_scores, stored_scores
+from keras_vda.runs.directory import MOVABLE, NEVER_COMPARED, differences, read_json, read_versioned
+
+
+@dataclass
+class Candidate:
+    """A finished trial, or source-only."""
+
+    name: str
+    settings: Config = field(default_factory=dict)  # those that differ from the defaults
+    scores: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    failure: str | None = None
+
+
+class SearchDirectory:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "search.json"
+        self.best_config = path / "best.json"
+        self.table = path / "trials.csv"
+        self.report = path / "report.html"
+        self.best = path / "best"
+        self.candidates = path / "candidates"
+        self.checkpoints = path / "checkpoints"
+        self.workers = path / "workers"
+
+    def holds(self, config: Config, overwrite: bool = False) -> bool:
+        """Whether this is the search that `config` describes. Refuses to take over anything else."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out {self.path} is a file; a search needs a directory.")
+        if not self.config.exists():
+            taken = [p.name for p in (*self._own_paths(), self.path / "config.json") if p.exists()]
+            if taken:
+                raise InputError(
+                    f"{self.path} is no search, but has {', '.join(taken)}. Choose another --out."
+                )
+            return False
+        if overwrite:
+            return False
+        stored = read_versioned(self.config)
+        ignored = {*NEVER_COMPARED, *MOVABLE, "trials"} - ({"backbone_digest"} & config.keys())
+        if changes := differences(stored, config, tuple(ignored)):
+            raise InputError(
+                f"{self.path} holds a search with other settings or data:\n  "
+                + "\n  ".join(changes[:12])
+                + "\nChoose another --out, or add --overwrite to replace that search."
+            )
+        return True
+
+    def clear(self) -> None:
+        for path in self._own_paths():
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
+
+    def record(self, candidate: Candidate, predictions: Array | None) -> None:
+        if predictions is not None:
+            with replacing(self.candidates / f"{candidate.name}.npy") as scratch:
+                np.save(scratch, predictions)
+        content = asdict(candidate) | {"scores": stored_scores(candidate.scores)}
+        write_json(self.candidates / f"{candidate.name}.json", content)
+
+    def candidate(self, name: str) -> Candidate | None:
+        file = self.candidates / f"{name}.json"
+        if not file.exists():
+            return None
+        content = read_json(file)
+        return Candidate(**content | {"scores": read_scores(content)})
+
+    def predictions(self, candidate: Candidate) -> Array:
+        """For the rows of `TrainingData.target`."""
+        return np.load(self.candidates / f"{candidate.name}.npy", mmap_mode="r")
+
+    def _own_paths(self) -> list[Path]:
+        # If clearing is cut short, no record is left without the oracle that numbered it.
+        results = [self.best_config, self.table, self.report, self.best, self.candidates]
+        state = [self.path / "oracle.json", self.path / "tuner", self.checkpoints, self.workers]
+        return [*results, *state, self.config]

@@ -1,0 +1,87 @@
+"""Searches a method's settings for any network and any input, through `model.fit`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import keras_tuner
+
+from keras_vda.common import Config
+from keras_vda.data.pairing import Pairs
+from keras_vda.errors import check_choice, check_count, check_positive
+from keras_vda.methods import METHODS, InversePowerDecay, Method, PaperSGD
+from keras_vda.networks import build_head
+from keras_vda.runs.plan import method_arguments, setting_names, with_steps
+from keras_vda.search.oracles import LENGTH_SHARE
+from keras_vda.search.spaces import overlaid, rate_range
+from keras_vda.search.tuner import LabelFreeHyperModel, check_space
+from keras_vda.selection import DEFAULT_SCORE, LabelFreeScores
+
+
+class MethodHyperModel(LabelFreeHyperModel):
+    """For `keras_vda.search.Tuner`, or for a stock KerasTuner tuner with this one's `objective`.
+
+    Args:
+        method: A name from `METHODS`.
+        build_network: Returns a new network for each trial; for FixBi, the adapted one.
+        pairs: The `vda.pair` to train on.
+        epochs: The length of a trial.
+        objective: The name of a label-free score.
+        source_val: Held-out source rows, for the scores that need them.
+        space: Entries that replace those of the method's own space.
+        optimizer: Makes the optimiser from a learning rate; by default the papers'.
+        learning_rate: That of the first trial.
+        seed: Every trial starts from the same weights.
+        **arguments: Of the method, for the first trial and for what is not searched.
+    """
+
+    def __init__(
+        self,
+        method: str,
+        build_network: Callable[[], keras.Model],
+        pairs: Pairs,
+        epochs: int,
+        objective: str = DEFAULT_SCORE,
+        source_val: Any = None,
+        space: Config | None = None,
+        optimizer: Callable[[float], keras.Optimizer] | None = None,
+        learning_rate: float = 0.005,
+        seed: int = 0,
+        **arguments: Any,
+    ) -> None:
+        check_choice("method", method, METHODS)
+        check_count("epochs", epochs)
+        self.method, self.build_network, self.pairs = method, build_network, pairs
+        self.epochs, self.seed, self.arguments = epochs, seed, arguments
+        self.optimizer = optimizer or (lambda rate: PaperSGD(InversePowerDecay(rate)))
+        self.scores = LabelFreeScores(pairs, objective, source_val)
+        declared = METHODS[method].search_space | {"learning_rate": rate_range(learning_rate)}
+        space = overlaid(declared, space)
+        for name in space:
+            check_choice("setting", name, ["learning_rate", *setting_names(method, stage=False)])
+        defaults = method_arguments(method) | arguments | {"learning_rate": learning_rate}
+        super().__init__(space, {name: defaults.get(name) for name in space}, self.scores.names[0])
+        self.learning_rate = learning_rate
+        check_space(space, lambda settings: self._compiled(build_head(2, 2, 2), settings, epochs))
+
+    def build(self, hp: keras_tuner.HyperParameters) -> Method:
+        keras.utils.set_random_seed(self.seed)
+        return self._compiled(self.build_network(), self.settings(hp), self._epochs(hp))
+
+    def fit(self, hp: keras_tuner.HyperParameters, model: Method, **kwargs: Any) -> Config:
+        model.fit(self.pairs, **{"epochs": self._epochs(hp), "verbose": 0} | kwargs)
+        return self.scores.measure(model)
+
+    def _epochs(self, hp: keras_tuner.HyperParameters) -> int:
+        return math.ceil(self.epochs * hp.values.get(LENGTH_SHARE, 1))
+
+    def _compiled(self, network: keras.Model, settings: Config, epochs: int) -> Method:
+        settings = dict(settings)
+        rate = settings.pop("learning_rate", self.learning_rate)
+        check_positive("learning_rate", rate)
+        steps = epochs * len(self.pairs)
+        arguments = with_steps(self.arguments, steps) | with_steps(settings, steps)
+        model = METHODS[self.method](network, **arguments)
+        model.compile(self.optimizer(rate))
+        return model

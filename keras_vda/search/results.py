@@ -1,0 +1,82 @@
+"""Ranks a search's candidates, and writes its table and its page."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_vda.common import Config
+from keras_vda.data.tasks import Task, images_of
+from keras_vda.files import write_atomically, write_csv
+from keras_vda.reporting.metrics import accuracy
+from keras_vda.runs.plan import REFERENCE
+from keras_vda.runs.run import Run
+from keras_vda.search.directory import Candidate, SearchDirectory
+from keras_vda.selection import SCORES, ensv
+from keras_vda.selection.collapse import DISQUALIFIED
+
+ENSV = "ensv"
+ACCURACY_COLUMN = "target_accuracy_not_used_for_choice"
+
+
+class Search(NamedTuple):
+    """What `tune` returns."""
+
+    directory: SearchDirectory
+    objective: str
+    trials: list[Config]  # the rows of `trials.csv`
+    best: Config  # the chosen one among them
+    run: Run  # its model, ready to predict
+
+
+def choose(candidates: list[Candidate], objective: str, directory: SearchDirectory) -> Candidate:
+    """Of equals, the earliest: source-only, and then the defaults. It also fills in EnsV."""
+    sound = [each for each in candidates if status(each) == "completed"]
+    votes = ensv([directory.predictions(each) for each in sound])
+    for candidate, vote in zip(sound, votes, strict=True):
+        candidate.scores[ENSV] = round(vote, 6)
+    return max(candidates, key=lambda each: each.scores.get(objective, DISQUALIFIED))
+
+
+def status(candidate: Candidate) -> str:
+    if candidate.failure:
+        return "failed"
+    return "completed" if any(map(math.isfinite, candidate.scores.values())) else "collapsed"
+
+
+def table(
+    candidates: list[Candidate],
+    chosen: Candidate,
+    objective: str,
+    defaults: Config,
+    directory: SearchDirectory,
+    task: Task,
+) -> list[Config]:
+    """The one place in a search that reads target labels, once the choice is made."""
+    row_of = {digest: row for row, digest in enumerate(task.training_data.target.digests)}
+    rows = [row_of[digest] for digest in images_of(task.targets).digests]
+    labels = task.labels(task.targets)
+    searched = dict.fromkeys([*defaults, *(key for each in candidates for key in each.settings)])
+    scores = [name for name in (*SCORES, ENSV) if any(name in c.scores for c in candidates)]
+    records = []
+    for each in candidates:
+        settings = {} if each.name == REFERENCE else defaults | each.settings
+        finite = {name: value for name, value in each.scores.items() if math.isfinite(value)}
+        truth = None
+        if not each.failure:
+            truth = accuracy(labels, np.argmax(directory.predictions(each), axis=1)[rows])
+        records.append(
+            {"trial": each.name, "status": status(each), "chosen": each is chosen}
+            | {name: settings.get(name) for name in searched}
+            | {"score": finite.get(objective), ACCURACY_COLUMN: truth}
+            | {name: finite.get(name) for name in scores}
+            | {"seconds": each.seconds, "failure": each.failure}
+        )
+    return records
+
+
+def publish(directory: SearchDirectory, trials: list[Config], config: Config) -> None:
+    from keras_vda.search.page import render_page  # matplotlib is slow to import
+
+    write_csv(directory.table, [list(trials[0]), *(list(row.values()) for row in trials)])
+    write_atomically(directory.report, render_page(trials, config))

@@ -1,0 +1,249 @@
+"""From settings to a finished search directory."""
+
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import keras_tuner
+from keras_tuner.engine.trial import Trial
+
+from keras_vda.common import Config
+from keras_vda.errors import InputError, check_choice, check_count
+from keras_vda.files import write_json
+from keras_vda.runs.checkpoints import DivergedError
+from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.experiment import Experiment, plain
+from keras_vda.runs.plan import DEFAULT_SOURCE_VAL, REFERENCE, Plan
+from keras_vda.runs.progress import ConsoleProgress, Progress
+from keras_vda.runs.request import IN_MEMORY
+from keras_vda.runs.training import carry_out, default_out
+from keras_vda.search import results, workers
+from keras_vda.search.directory import Candidate, SearchDirectory
+from keras_vda.search.oracles import ORACLES
+from keras_vda.search.recipe_hypermodel import RecipeHyperModel, space_of, varied
+from keras_vda.search.results import ENSV, Search
+from keras_vda.search.tuner import Tuner
+from keras_vda.selection.collapse import DISQUALIFIED
+from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
+
+
+def tune(
+    source: Any = None,
+    target: Any = None,
+    *,
+    trials: int = 20,
+    tuner: str = "bayesian",
+    objective: str = DEFAULT_SCORE,
+    space: Config | None = None,
+    workers: int = 1,
+    out: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Search | None:
+    """Search a method's settings without target labels, as `keras-vda search` does.
+
+    Args:
+        source: As in `vda.train`.
+        target: As in `vda.train`. Its labels, if any, are shown beside the scores at the end.
+        trials: How many to run. The first has the defaults; source-only competes beside them.
+        tuner: `"bayesian"`, `"random"`, `"hyperband"` or `"grid"`.
+        objective: The label-free score that chooses, or `"ensv"`.
+        space: Entries that replace those of the method's own space.
+        workers: How many trials run at once on this machine.
+        out: The search directory. A search there goes on, also with more `trials`.
+        overwrite: Replace the search in `out`.
+        cache_dir: Where features are kept.
+        progress: Where messages go.
+        **settings: As in `vda.train`. They give the first trial, and whatever is not searched.
+
+    Returns:
+        The result, except in a process that only works for another machine's chief.
+    """
+    objective, tuner = score_name(objective, more=[ENSV]), str(tuner).lower()
+    check_choice("tuner", tuner, ORACLES)
+    check_count("trials", trials)
+    check_count("workers", workers)
+    if settings.get("source_val") is None:
+        settings["source_val"] = DEFAULT_SOURCE_VAL
+    settings |= {"source": source, "target": target}
+    experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
+    if experiment.draft.method == REFERENCE:
+        raise InputError("Source-only stands in every search. Give a --method that adapts.")
+    experiment.draft.check_can_score(objective)
+    own = {"tuner": tuner, "objective": objective, "space": space_of(experiment.draft, space)}
+    config = experiment.config(experiment.plan) | plain(own)
+    out = out or default_out(experiment, f"{config['method']}-search", config)
+    searcher = _Searcher(experiment, config | {"trials": trials}, Path(out).expanduser())
+    return searcher.run(workers, overwrite)
+
+
+class RecordingTuner(Tuner):
+    """Keeps each trial's outcome in the search directory, where the chief finds it."""
+
+    hypermodel: RecipeHyperModel
+
+    def run_trial(self, trial: Trial, searcher: "_Searcher") -> dict[str, float]:
+        name, hp = str(int(trial.trial_id) + 1), trial.hyperparameters
+        # The record may be there from just before an interruption.
+        candidate = searcher.directory.candidate(name)
+        if candidate is None:
+            candidate, predictions = Candidate(name, self.hypermodel.changes(hp)), None
+            started = time.monotonic()
+            try:
+                candidate.scores = self.hypermodel.fit(hp, self.hypermodel.build(hp))
+                predictions = self.hypermodel.predictions
+            except DivergedError:
+                candidate.failure = "the loss was not finite"
+            except (InputError, OSError) as error:  # such as a full disk: no trial can succeed
+                raise keras_tuner.errors.FatalError from error
+            except Exception as error:  # such as running out of memory
+                candidate.failure = f"{type(error).__name__}: {error!s:.300}"
+            candidate.seconds = round(time.monotonic() - started, 1)
+            searcher.record(candidate, predictions)
+        objective = self.hypermodel.objective.name
+        return {objective: candidate.scores.get(objective, DISQUALIFIED)}
+
+
+class _Searcher:
+    def __init__(self, experiment: Experiment, config: Config, out: Path) -> None:
+        self.experiment, self.config, self.progress = experiment, config, experiment.progress
+        self.directory = SearchDirectory(out)
+        # EnsV can only rank finished trials, so it cannot steer.
+        self.steering = DEFAULT_SCORE if config["objective"] == ENSV else config["objective"]
+        self.announced: set[str] = set()
+
+    def run(self, local_workers: int, overwrite: bool) -> Search | None:
+        role = workers.role()
+        if role not in (None, workers.CHIEF):
+            with workers.as_worker(self.directory, str(role), self.progress):
+                self._check_directory()
+                self._search(self._tuner(self._hypermodel()))
+            return None
+        in_parallel = role == workers.CHIEF or local_workers > 1
+        if in_parallel and (self.experiment.given_backbone or IN_MEMORY in self._domains()):
+            raise InputError("Workers need the images and the backbone as files, not in memory.")
+        earlier = self.experiment.earlier
+        if earlier and self.directory.path.resolve() in earlier.path.resolve().parents:
+            raise InputError("The --baseline run lies inside --out. Choose another --out.")
+        self.directory.holds(self.config, overwrite)
+        self.progress.note(f"Writing to {self.directory.path}")
+        with RunDirectory(self.directory.path).locked():
+            if not self._check_directory(overwrite):
+                self.directory.clear()
+            write_json(self.directory.config, self.config)
+            hypermodel = self._hypermodel()
+            tuner = self._tuner(hypermodel)
+            if finished := len(tuner.local_oracle.end_order):
+                self.progress.note(f"Going on after {finished} finished trials")
+                self.announced = {each.name for each in self._candidates(tuner)}
+            if self.directory.candidate(REFERENCE) is None:
+                self.record(Candidate(REFERENCE, scores=hypermodel.prepare()), hypermodel.unadapted)
+            if in_parallel and finished < self.config["trials"]:
+                self._lead(tuner, local_workers)
+            elif not in_parallel:
+                self._search(tuner)
+            return self._conclude(tuner)
+
+    def record(self, candidate: Candidate, predictions: Any) -> None:
+        try:
+            self.directory.record(candidate, predictions)
+        except InputError as error:
+            raise keras_tuner.errors.FatalError from error
+        self._announce(candidate)
+
+    def _domains(self) -> list[str]:
+        return [name for side in ("source", "target", "target_val") for name in self.config[side]]
+
+    def _check_directory(self, overwrite: bool = False) -> bool:
+        self.config["backbone_digest"] = self.experiment.backbone_digest
+        return self.directory.holds(self.config, overwrite)
+
+    def _hypermodel(self) -> RecipeHyperModel:
+        space, checkpoints = self.config["space"], self.directory.checkpoints
+        return RecipeHyperModel(self.experiment.trainer, space, self.steering, checkpoints)
+
+    def _tuner(self, hypermodel: RecipeHyperModel) -> RecordingTuner:
+        tuner, trials, seed = (self.config[key] for key in ("tuner", "trials", "seed"))
+        return RecordingTuner(hypermodel, self.directory.path, tuner, trials, seed)
+
+    def _search(self, tuner: RecordingTuner) -> None:
+        try:
+            tuner.search(self)
+        except keras_tuner.errors.FatalError as error:
+            raise (error.__cause__ or error) from None
+
+    def _lead(self, tuner: RecordingTuner, local_workers: int) -> None:
+        pool = workers.LocalWorkers(self.directory, local_workers, self.experiment.cache_dir)
+        tuner.local_oracle.is_lost = pool.pulses.is_lost
+
+        def announce_finished() -> None:
+            for trial_id in list(tuner.local_oracle.end_order):
+                if str(int(trial_id) + 1) not in self.announced:
+                    self._announce(self._candidate(tuner, trial_id))
+
+        with workers.as_chief():
+            pool.serve(tuner.search, announce_finished, self.progress)
+        announce_finished()
+        if tuner.local_oracle.ongoing_trials or not tuner.local_oracle.trials:
+            raise InputError("The chief stopped early. Check its address, and repeat the command.")
+
+    def _announce(self, candidate: Candidate) -> None:
+        self.announced.add(candidate.name)
+        title, outcome = candidate.name, results.status(candidate)
+        if candidate.name != REFERENCE:
+            settings = ", ".join(f"{name} {value}" for name, value in candidate.settings.items())
+            title = f"Trial {title} of {self.config['trials']} ({settings or 'the defaults'})"
+        if outcome == "completed":
+            outcome = f"{self.steering} {candidate.scores[self.steering]:.4f}"
+        self.progress.note(
+            f"{title}: {outcome}" + f", {candidate.failure}" * bool(candidate.failure)
+        )
+
+    def _candidate(self, tuner: RecordingTuner, trial_id: str) -> Candidate:
+        name, trial = str(int(trial_id) + 1), tuner.local_oracle.trials[trial_id]
+        settings = tuner.hypermodel.changes(trial.hyperparameters)
+        failure = (trial.message or "it left no record").strip()[-300:]
+        return self.directory.candidate(name) or Candidate(name, settings, failure=failure)
+
+    def _candidates(self, tuner: RecordingTuner) -> list[Candidate]:
+        ids = sorted(tuner.local_oracle.end_order, key=int)
+        return [self._candidate(tuner, trial_id) for trial_id in ids]
+
+    def _conclude(self, tuner: RecordingTuner) -> Search:
+        directory, objective, base = self.directory, self.config["objective"], self.experiment.plan
+        unadapted = directory.candidate(REFERENCE)
+        assert unadapted is not None
+        trials = self._candidates(tuner)
+        if all(each.failure for each in trials):
+            raise InputError(f"Every trial failed. The first: {trials[0].failure}.")
+        if all(results.status(each) != "completed" for each in trials):
+            self.progress.warn("Every trial collapsed or failed, so source-only is kept.")
+        chosen = results.choose([unadapted, *trials], objective, directory)
+        plan = base.unadapted() if chosen is unadapted else varied(base, chosen.settings)
+
+        best = RunDirectory(directory.best)
+        config = self.experiment.config(plan)
+        outdated = best.config.exists() and not best.is_same(config)
+        run = carry_out(self.experiment, plan, best.path, outdated, False, directory.checkpoints)
+        write_json(directory.best_config, run.config)
+        defaults = tuner.hypermodel.defaults | {"steps": base.stages[-1].steps}
+        if not any("steps" in each.settings for each in trials):
+            del defaults["steps"]
+        task = self.experiment.task
+        rows = results.table([unadapted, *trials], chosen, objective, defaults, directory, task)
+        results.publish(directory, rows, self.config)
+        self._prune(plan)
+        return Search(directory, objective, rows, next(row for row in rows if row["chosen"]), run)
+
+    def _prune(self, winner: Plan) -> None:
+        """A trained backbone's checkpoint is large, and the losers' are not needed again."""
+        if winner.stages[-1].frozen:
+            return
+        plans = (winner, self.experiment.plan)
+        kept = {plan.checkpoint_name(s).partition(".")[0] for plan in plans for s in plan.stages}
+        for file in self.directory.checkpoints.glob("*.npz"):
+            if file.name.partition(".")[0] not in kept:
+                file.unlink()

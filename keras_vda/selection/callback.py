@@ -1,0 +1,109 @@
+"""Puts label-free scores into the logs of any method's `fit`."""
+
+import itertools
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_vda.common import Config
+from keras_vda.data.domains import read_domain
+from keras_vda.data.pairing import Pairs, open_rows, pair, sample_rank
+from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, shuffled_rows, stack
+from keras_vda.errors import InputError
+from keras_vda.networks.surgery import feature_tap
+from keras_vda.selection.evidence import (
+    DEFAULT_SCORE,
+    MAX_ROWS,
+    SCORES,
+    Evidence,
+    Observation,
+    score_name,
+)
+
+MAX_HELD_BYTES = 2**29  # of a domain that has to be copied into memory
+
+
+class LabelFreeScores(keras.callbacks.Callback):
+    """Logs scores at the end of each epoch, for later callbacks to monitor with `mode="max"`.
+
+    A collapsed or non-finite model scores −∞.
+
+    Args:
+        pairs: The `vda.pair` that is trained on.
+        scores: A name from `SCORES`, or several.
+        source_val: Labelled source rows that are not trained on, in any form that `vda.pair` takes.
+            `source_accuracy`, `dev` and `devn` need them.
+    """
+
+    def __init__(
+        self, pairs: Pairs, scores: str | Iterable[str] = DEFAULT_SCORE, source_val: Any = None
+    ) -> None:
+        super().__init__()
+        if not isinstance(pairs, Pairs):
+            raise InputError(f"The scores are computed on a `vda.pair`; got {pairs!r:.80}.")
+        self.names = [
+            score_name(name) for name in ([scores] if isinstance(scores, str) else scores)
+        ]
+        needy = [name for name in self.names if SCORES[name].needs_held_out]
+        if needy and source_val is None:
+            raise InputError(f"{needy[0]} needs `source_val`: source rows that are not trained on.")
+        self.target = _as_table(pairs.target.parts)
+        self.source = _as_table(pairs.source.parts) if needy else None
+        self.held_out = _as_table([_held_out_rows(source_val, pairs)]) if needy else None
+
+    def measure(self, model: keras.Model) -> dict[str, float]:
+        """The scores of a method, or of a network that returns logits."""
+        taps = [feature_tap(network) for network in getattr(model, "networks", [model])]
+
+        def observe(batch: Any) -> Observation:
+            batch = keras.tree.map_structure(_as_tensor, batch)
+            features, logits = zip(*(tap(batch, False) for tap in taps), strict=True)
+            votes = [ops.softmax(ops.cast(each, "float32")) for each in logits]
+            flat = ops.reshape(ops.cast(features[0], "float32"), (len(votes[0]), -1))
+            return Observation(*map(ops.convert_to_numpy, (sum(votes) / len(votes), flat)))
+
+        evidence = Evidence(observe, self.target, self.source, self.held_out, batch_size=32)
+        return evidence.scores(self.names)
+
+    def on_epoch_end(self, epoch: int, logs: Config) -> None:
+        logs.update(self.measure(self.model))
+
+
+def _held_out_rows(source_val: Any, pairs: Pairs) -> Table | Stream:
+    like = pairs.source.parts[0]
+    if isinstance(source_val, str | os.PathLike) and isinstance(like, FileTable):
+        domain = read_domain(source_val)
+        if unknown := domain.unknown_classes(pairs.class_names or []):
+            raise InputError(f"{domain.name} has unknown classes: {', '.join(unknown)}.")
+        return FileTable(
+            domain.paths, domain.indices(pairs.class_names or []), like.size, like.view
+        )
+    rows = open_rows(source_val, labelled=True, rank=sample_rank(like))
+    pair(source_val, pairs.at_step(0)[0]["target"], 1, seed=0)  # checks its labels and shapes
+    return rows
+
+
+def _as_table(parts: Iterable[Table | Stream]) -> ArrayTable | FileTable:
+    """One side's domains, readable in any order and without augmentation."""
+    parts = list(parts)
+    files = [part for part in parts if isinstance(part, FileTable)]
+    if len(files) == len(parts):
+        return FileTable.joined(files).unaugmented()
+    if len(parts) == 1 and isinstance(parts[0], ArrayTable):
+        return parts[0]
+    rows = []
+    for part in parts:
+        own = iter(part) if isinstance(part, Stream) else shuffled_rows(part)
+        first = next(own)
+        size = sum(array.nbytes for array in keras.tree.flatten(first[0]))
+        limit = min(MAX_ROWS, MAX_HELD_BYTES // size) // len(parts)
+        rows += [first, *itertools.islice(own, max(0, limit - 1))]
+    return ArrayTable(*stack(rows))
+
+
+def _as_tensor(array: Any) -> Any:
+    is_continuous = array.dtype == "uint8" or array.dtype.kind == "f"
+    return ops.convert_to_tensor(array.astype("float32") if is_continuous else array)

@@ -1,0 +1,145 @@
+"""What a model shows of itself without a target label, and every score by name."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_vda.common import Array
+from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
+from keras_vda.errors import check_choice
+from keras_vda.selection import certainty, clustering, mixing, source_risk
+from keras_vda.selection.collapse import DISQUALIFIED, is_usable
+
+MAX_ROWS = 10_000  # of each domain; bounds every score's time and memory
+MAX_DISCRIMINATED_ROWS = 2_000  # of the source, for DEV
+MAX_BLENDED_FILES = 512  # each costs two more passes through the backbone
+DEFAULT_SCORE = "class_ami"
+
+
+class Observation(NamedTuple):
+    probabilities: Array
+    features: Array  # what enters the last layer
+
+
+@dataclass
+class Evidence:
+    """Runs the model only on what the requested scores need, and only once.
+
+    Attributes:
+        observe: The model in inference mode, as a function of a batch.
+        target: The unlabelled rows.
+        source: The rows that were trained on.
+        held_out: Labelled source rows that were not.
+        unadapted: The source-only model's probabilities, to tell a collapse by.
+        batch_size: The most rows that `observe` is given at once.
+    """
+
+    observe: Callable[[Any], Observation]
+    target: ArrayTable | FileTable
+    source: ArrayTable | FileTable | None = None
+    held_out: ArrayTable | FileTable | None = None
+    unadapted: Array | None = None
+    batch_size: int = 128
+
+    def scores(self, names: Iterable[str] | None = None) -> dict[str, float]:
+        """By default every score that the rows allow. All are −∞ for an unusable model."""
+        if names is None:
+            names = [name for name in SCORES if self.held_out or not SCORES[name].needs_held_out]
+        usable = is_usable(self.on_target.probabilities, self.unadapted)
+        values = {name: SCORES[name].compute(self) if usable else DISQUALIFIED for name in names}
+        return {name: v if np.isfinite(v) else DISQUALIFIED for name, v in values.items()}
+
+    @cached_property
+    def on_target(self) -> Observation:
+        return self._observe_all(self._target_sample)
+
+    @cached_property
+    def on_held_out(self) -> Observation:
+        return self._observe_all(self._held_out_sample)
+
+    @cached_property
+    def held_out_labels(self) -> Array:
+        labels = np.asarray(self._held_out_sample.labels)
+        return labels.argmax(axis=1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.ravel()
+
+    @cached_property
+    def importance(self) -> Array:
+        assert self.source is not None
+        source = self._observe_all(_sample(self.source, MAX_DISCRIMINATED_ROWS))
+        features = [each.features for each in (source, self.on_target, self.on_held_out)]
+        if not all(np.isfinite(each).all() for each in features):
+            return np.full(len(self.held_out_labels), np.nan)
+        return source_risk.importance_weights(*features)
+
+    def mixval(self) -> float:
+        table = self._target_sample
+        rows = evenly_spaced(len(table), MAX_BLENDED_FILES if _is_files(table) else MAX_ROWS)
+        return mixing.mixval(
+            lambda blend: self._observe_all(ArrayTable(blend)).probabilities,
+            table.subset(rows),
+            self.on_target.probabilities[rows],
+        )
+
+    @cached_property
+    def _target_sample(self) -> ArrayTable | FileTable:
+        return _sample(self.target, MAX_ROWS)
+
+    @cached_property
+    def _held_out_sample(self) -> ArrayTable | FileTable:
+        assert self.held_out is not None
+        return _sample(self.held_out, MAX_ROWS)
+
+    def _observe_all(self, table: ArrayTable | FileTable) -> Observation:
+        batches = np.split(np.arange(len(table)), range(0, len(table), self.batch_size)[1:])
+        parts = [self.observe(table.take(rows, (0,))[0]) for rows in batches]
+        return Observation(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+class Score(NamedTuple):
+    compute: Callable[[Evidence], float]
+    needs_held_out: bool = False
+
+
+def _of_target(function: Callable[[Array], float]) -> Score:
+    return Score(lambda evidence: function(evidence.on_target.probabilities))
+
+
+def _of_weighted_errors(function: Callable[[Array, Array, Array], float]) -> Score:
+    return Score(
+        lambda e: function(e.on_held_out.probabilities, e.held_out_labels, e.importance), True
+    )
+
+
+SCORES: dict[str, Score] = {
+    "class_ami": Score(lambda e: clustering.class_ami(*e.on_target)),
+    "v_measure": Score(lambda e: clustering.v_measure(*e.on_target)),
+    "source_accuracy": Score(
+        lambda e: source_risk.source_accuracy(e.on_held_out.probabilities, e.held_out_labels), True
+    ),
+    "dev": _of_weighted_errors(source_risk.dev),
+    "devn": _of_weighted_errors(source_risk.devn),
+    "information_maximization": _of_target(certainty.information_maximization),
+    "bnm": _of_target(certainty.bnm),
+    "entropy": _of_target(certainty.entropy),
+    "snd": _of_target(certainty.snd),
+    "mixval": Score(Evidence.mixval),
+}
+
+
+def score_name(name: object, more: Iterable[str] = ()) -> str:
+    """`Class-AMI` as `class_ami`; refuses what is neither a score nor one of `more`."""
+    key = str(name).lower().replace("-", "_")
+    key = {"im": "information_maximization", "ami": "class_ami"}.get(key, key)
+    check_choice("score", key, [*SCORES, *more])
+    return key
+
+
+def _sample(table: ArrayTable | FileTable, limit: int) -> ArrayTable | FileTable:
+    return table.subset(evenly_spaced(len(table), limit)) if len(table) > limit else table
+
+
+def _is_files(table: ArrayTable | FileTable) -> bool:
+    return isinstance(table, FileTable)
