@@ -7,10 +7,18 @@ import click
 
 from keras_vda_launcher import options
 from keras_vda_launcher.options import COUNT, EXISTING
-from keras_vda_launcher.settings import Settings, merged, read_config, read_space
+from keras_vda_launcher.settings import Settings, merged, read_config, read_space, read_variant
 from keras_vda_launcher.start import start
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+SCENARIOS = (
+    "closed",
+    "partial",
+    "multi-source",
+    "multi-target",
+    "multi-source-partial",
+    "multi-target-partial",
+)
 FORMATS = ("keras", "savedmodel", "onnx", "litert")
 
 
@@ -70,6 +78,74 @@ def search(
     """
     settings = _with_data(config, flags | {"space": space and read_space(space)}, assignments)
     start("search", settings.pop("backend", None), settings=settings)
+
+
+@main.command(context_settings=CONTEXT)
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    metavar="NAME[:SETTING=VALUE,...]",
+    help="A row. Repeatable. Default: source-only, mcc and fixbi.",
+)
+@click.option(
+    "--rows", "sets", multiple=True, metavar="SET", help="Rows from a paper; see `keras-vda list`."
+)
+@click.option("--task", "tasks", multiple=True, metavar="A-W", help="A column. Repeatable.")
+@click.option(
+    "--scenario", type=click.Choice(SCENARIOS), help="Its tasks are the columns. Default: closed."
+)
+@click.option("--seeds", type=COUNT, default=3, metavar="N", help="From --seed on. Default: 3.")
+@options.benchmark
+@options.folders
+@options.training
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="runs/table")
+@options.cache_dir
+def table(
+    methods: tuple[str, ...], config: Path | None, assignments: tuple[str, ...], **flags: Any
+) -> None:
+    """Run methods × tasks × seeds, and write Markdown, CSV and LaTeX tables.
+
+    It gives the last step, the checkpoint that the --select score chooses, and the best one by
+    target labels. Whatever --out already holds is not trained again.
+
+    \b
+    keras-vda table --dataset office31 --method source-only --method mcc --seeds 3 --out runs/t
+    keras-vda table --rows mcc-parts --method mcc:temperature=4 --task A-W
+    """
+    own = {key: flags.pop(key) for key in ("scenario", "seeds", "out", "cache_dir")}
+    own |= {key: list(flags.pop(key)) for key in ("sets", "tasks")}
+    settings = merged(read_config(config) if config else {}, flags, assignments)
+    own["variants"] = {text: read_variant(text) for text in methods}
+    own["score"] = settings.pop("select", None)
+    start("table", settings.pop("backend", None), settings=settings, **own)
+
+
+@main.command(context_settings=CONTEXT)
+@click.argument("names", nargs=-1, metavar="[FIGURE]...")
+@click.option("--task", metavar="A-W", help="Default: A-W.")
+@options.benchmark
+@options.folders
+@options.training
+@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="runs/table")
+@options.cache_dir
+def figures(config: Path | None, assignments: tuple[str, ...], **flags: Any) -> None:
+    """Draw the papers' figures, or those named, into --out. See `keras-vda list`.
+
+    It shares its training with a `table` in the same directory.
+    """
+    own = {key: flags.pop(key) for key in ("names", "out", "cache_dir")}
+    settings = merged(read_config(config) if config else {}, flags, assignments)
+    start("figures", settings.pop("backend", None), settings=settings, **own)
+
+
+@main.command()
+@click.argument("action", type=click.Choice(["list", "fetch", "verify"]), default="list")
+@click.argument("names", nargs=-1)
+@options.data_dir
+def datasets(**arguments: Any) -> None:
+    """List the benchmarks, download those named, or check their files."""
+    start("datasets", None, **arguments)
 
 
 def _with_data(config: Path | None, flags: Settings, assignments: tuple[str, ...]) -> Settings:

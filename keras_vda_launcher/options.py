@@ -34,30 +34,39 @@ strict = click.option(
     help="Refuse unreadable images instead of skipping them.",
 )
 method = click.option(
-    "--method", metavar="NAME", help="mcc (default), fixbi, ...; see `keras-vda list`."
+    "--method", metavar="NAME", help="mcc (default), fixbi, cdan+mcc, ...; see `keras-vda list`."
+)
+data_dir = click.option(
+    "--data-dir",
+    metavar="DIR",
+    help="Holds the benchmarks. Default: KERAS_VDA_DATA, else the cache.",
+)
+cache_dir = click.option(
+    "--cache-dir", metavar="DIR", help="Default: KERAS_VDA_CACHE, else the user's cache."
 )
 benchmark = together(
     click.option("--partial", is_flag=True, default=None, help="The task's partial label set."),
-    click.option("--dataset", metavar="NAME", help="The benchmark. Default: office31."),
     click.option(
-        "--data-dir",
-        metavar="DIR",
-        help="Holds office31/. Default: KERAS_VDA_DATA, else the cache.",
+        "--dataset", metavar="NAME", help="office31 (default), officehome, visda2017 or domainnet."
     ),
+    data_dir,
 )
-data = together(
+folders = together(
     click.option("--source", multiple=True, metavar="DOMAIN", help="Labelled images. Repeatable."),
     click.option(
         "--target", multiple=True, metavar="DOMAIN", help="Images to adapt to. Repeatable."
     ),
+    root,
+    strict,
+)
+data = together(
+    folders,
     click.option(
         "--target-val",
         multiple=True,
         metavar="DOMAIN",
         help="A few labelled target images, used only to judge whether adaptation helped.",
     ),
-    root,
-    strict,
     click.option(
         "--task", metavar="A-W", help="A benchmark's task, instead of --source and --target."
     ),
@@ -117,7 +126,5 @@ def output(kind: str) -> Option:
             "--out", metavar="DIR", help=f"The {kind} directory. Default: one under runs/."
         ),
         click.option("--overwrite", is_flag=True, help=f"Replace the {kind} in --out."),
-        click.option(
-            "--cache-dir", metavar="DIR", help="Default: KERAS_VDA_CACHE, else the user's cache."
-        ),
+        cache_dir,
     )

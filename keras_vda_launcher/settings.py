@@ -58,6 +58,12 @@ def read_space(file: Path) -> Settings:
     return _typed(_read(file, '{"temperature": [2, 3]}'))
 
 
+def read_variant(text: str) -> Settings:
+    """`mcc:temperature=1,weight=2` as the settings of one row of a table."""
+    method, _, assignments = text.partition(":")
+    return merged({}, {"method": method}, tuple(filter(None, assignments.split(","))))
+
+
 def _read(file: Path, example: str) -> Settings:
     try:
         if file.stat().st_size > MAX_CONFIG_BYTES:

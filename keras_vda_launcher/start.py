@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 BACKENDS = ("tensorflow", "jax", "torch")
-RESUMABLE = ("train", "search")
+RESUMABLE = ("train", "search", "table", "figures", "datasets")
 
 
 class Mistake(click.ClickException):

@@ -66,7 +66,9 @@ def summarize(searches: list[list[Config]]) -> None:
     for verdict, sign in (("helped", 1), ("hurt", -1)):
         said = sign * rises > TELLING_DIFFERENCE
         right = (sign * gains[said] > 0).sum()
-        print(f'"Probably {verdict}" was true of {right} of {said.sum()} trials, among {len(gains)}.')
+        print(
+            f'"Probably {verdict}" was true of {right} of {said.sum()} trials, among {len(gains)}.'
+        )
 
 
 def column(rows: list[Config], name: str) -> np.ndarray:

@@ -11,6 +11,7 @@ from keras_vda.data.domains import checked, read_domain
 from keras_vda.data.tasks import Task
 from keras_vda.reporting.metrics import paired_gain
 from keras_vda.reporting.outcome import Outcome, Snapshot
+from keras_vda.selection import DEFAULT_SCORE
 from tests.samples import COLORS, read_csv, write_domain
 
 pytestmark = pytest.mark.any_backend
@@ -23,7 +24,10 @@ def metrics_of(studio, before, after, labelled=True):
     source, target = (checked(read_domain(studio[side])) for side in ("source", "target"))
     if not labelled:
         target.labels[:] = [None] * len(target)
-    reference, adapted = (Snapshot(np.eye(3)[each], None, None) for each in (before, after))
+    reference, adapted = (
+        Snapshot(np.eye(3)[each], None, None, {DEFAULT_SCORE: (each == TRUTH).mean()})
+        for each in (before, after)
+    )
     return Outcome(Task([source], [target]), adapted, reference, None, []).metrics()
 
 
@@ -33,7 +37,9 @@ def metrics_of(studio, before, after, labelled=True):
         (HALF_WRONG, TRUTH, True, "helped"),
         (TRUTH, HALF_WRONG, True, "hurt"),
         (np.r_[1, TRUTH[1:]], TRUTH, True, "unclear"),
-        (HALF_WRONG, TRUTH, False, "unknown"),
+        (HALF_WRONG, TRUTH, False, "probably helped"),
+        (TRUTH, HALF_WRONG, False, "probably hurt"),
+        (TRUTH, TRUTH, False, "unknown"),
         (TRUTH, 0 * TRUTH, False, "collapsed"),
     ],
 )

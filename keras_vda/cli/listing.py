@@ -2,8 +2,10 @@
 
 from keras_vda.data.benchmarks import BENCHMARKS
 from keras_vda.methods import METHODS
+from keras_vda.methods.registry import method_arguments
+from keras_vda.methods.regularizers import REGULARIZERS
 from keras_vda.networks import BACKBONES
-from keras_vda.runs.plan import STAGE_SETTINGS, method_arguments
+from keras_vda.runs.plan import STAGE_SETTINGS
 from keras_vda.selection import SCORES
 
 
@@ -11,6 +13,10 @@ def main() -> None:
     print("Methods (--method), with their own settings (--set):")
     for name in METHODS:
         print(f"  {name:<14}{', '.join(method_arguments(name))}")
+    print("\nRegularizers (as in --method cdan+mcc), with their settings:")
+    for name in REGULARIZERS:
+        own = [key for key in method_arguments(f"source-only+{name}") if key.startswith(name)]
+        print(f"  {name:<14}{', '.join(own)}")
     print(f"\nSettings of every stage (--set):\n  {', '.join(STAGE_SETTINGS)}")
     print(f"\nLabel-free scores (--select, --objective):\n  {', '.join(SCORES)}; in a search, ensv")
     print("\nBackbones (--backbone):")

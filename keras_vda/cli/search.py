@@ -2,13 +2,13 @@
 
 from keras_vda.common import Config
 from keras_vda.runs.plan import REFERENCE
-from keras_vda.runs.progress import ConsoleProgress
+from keras_vda.runs.progress import StudyProgress
 from keras_vda.search import tune
 from keras_vda.search.results import ACCURACY_COLUMN
 
 
 def main(settings: Config) -> None:
-    console = ConsoleProgress()
+    console = StudyProgress()
     search = tune(**settings, progress=console)
     if search is None:
         return

@@ -26,6 +26,7 @@ def main(settings: Config) -> None:
     if metrics["baseline_accuracy"] is not None:
         beside.append(f"starting model {metrics['baseline_accuracy']:.1f} %")
     beside.append(f"{run.config['recipe']} recipe")
+    beside += ["mean over classes"] * (metrics["metric"] == "mean_class_accuracy")
     console.note(
         f"Target accuracy: {method} {metrics['target_accuracy']:.1f} % ({', '.join(beside)})"
     )

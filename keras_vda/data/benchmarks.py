@@ -1,82 +1,105 @@
-"""The benchmarks, and their tasks by name."""
+"""The four benchmarks as data, and their tasks by name."""
 
-import os
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+import itertools
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from keras_vda.data.domains import Domain, class_names_of, read_domain
-from keras_vda.data.download import DownloadError, fetch_archive
-from keras_vda.errors import InputError
+from keras_vda.errors import InputError, check_choice
+
+SCENARIOS = (
+    "closed",
+    "partial",
+    "multi-source",
+    "multi-target",
+    "multi-source-partial",
+    "multi-target-partial",
+)
+REST = "rest"  # in a task, all the domains that the other side leaves
+
+
+class Archive(NamedTuple):
+    name: str
+    url: str
+    checksum: str | None  # without one, the download is verified by counts
+    domains: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class Benchmark:
-    name: str  # also its folder's
+    """What is known of a data set without its files.
+
+    Attributes:
+        name: Also its folder's.
+        domains: Their folders' names, by initial.
+        aliases: Other names for a domain in a task.
+        sizes: The images of each domain; of its train split if there are `test_sizes`.
+        test_sizes: Given if the target is scored on a split of its own.
+        partial_classes: The classes that a partial task's target keeps.
+        by_class: Accuracy is the mean of the classes' accuracies.
+        closed_tasks: The papers' tasks in their order, if not every pair of domains.
+    """
+
+    name: str
     title: str
-    domains: dict[str, str]  # by initial
+    domains: dict[str, str]
     sizes: dict[str, int]
-    partial_classes: tuple[int, ...]  # the classes that a partial task's target keeps
+    classes: int
     home_page: str
-    url: str
-    checksum: str
+    terms: str
+    layout: str
+    archives: tuple[Archive, ...]
+    aliases: dict[str, str] = field(default_factory=dict)
+    test_sizes: dict[str, int] = field(default_factory=dict)
+    list_url: str | None = None
+    partial_classes: tuple[int, ...] = ()
+    by_class: bool = False
+    closed_tasks: tuple[str, ...] = ()
 
     def parse_task(self, task: str) -> tuple[list[str], list[str]]:
-        """`"A,D-W"` as `(["amazon", "dslr"], ["webcam"])`."""
-        names = {key.lower(): name for i, name in self.domains.items() for key in (i, name)}
-        sides = [[key.strip() for key in side.split(",")] for side in task.lower().split("-")]
+        """`"A,D-W"` or `"rest-W"` as `(["amazon", "dslr"], ["webcam"])`."""
+        known = {name: name for name in self.domains.values()} | self.domains | self.aliases
+        names = {plain_name(key): name for key, name in known.items()}
+        sides = [[plain_name(key) for key in side.split(",")] for side in task.split("-")]
+        if len(sides) == 2 and [REST] in sides:
+            taken = [names.get(key) for side in sides for key in side]
+            rest = [plain_name(name) for name in self.domains.values() if name not in taken]
+            sides[sides.index([REST])] = rest or [""]
         keys = [key for side in sides for key in side]
         if len(sides) != 2 or not set(keys) <= set(names):
-            known = ", ".join(f"{initial} ({name})" for initial, name in self.domains.items())
+            listed = ", ".join(f"{initial} ({name})" for initial, name in self.domains.items())
+            first, second, *_ = self.domains
             raise InputError(
-                f"Cannot read the task {task!r}. Write source-target, as in A-W or A,D-W; "
-                f"{self.title} has the domains {known}."
+                f"Cannot read the task {task!r}. Write source-target, as in {first}-{second} or "
+                f"{REST}-{second}, with commas between several; {self.title} has {listed}."
             )
         if len({names[key] for key in keys}) < len(keys):
             raise InputError(f"The task {task!r} names a domain twice.")
         return [names[key] for key in sides[0]], [names[key] for key in sides[1]]
 
-    def read_task(
-        self, task: str, data_dir: Path, partial: bool, note: Callable[[str], None]
-    ) -> tuple[list[Domain], list[Domain]]:
-        """The source and the target domains, downloaded first if need be."""
-        source_names, target_names = self.parse_task(task)
-        folders = self._locate([*source_names, *target_names], data_dir, note)
-        domains = {name: read_domain(folder) for name, folder in folders.items()}
-        for name, domain in domains.items():
-            if len(domain) != self.sizes[name]:
-                note(f"{domain.name} holds {len(domain)} images, not {self.sizes[name]}.")
-        sources, targets = ([domains[n] for n in names] for names in (source_names, target_names))
-        if partial:
-            classes = class_names_of(sources)
-            targets = [self._partial(domain, classes) for domain in targets]
-        return sources, targets
+    def task_name(self, task: str) -> str:
+        """One spelling for each task."""
+        sides = self.parse_task(task)
+        return "-".join(",".join(k for k, n in self.domains.items() if n in side) for side in sides)
 
-    def _partial(self, domain: Domain, classes: list[str]) -> Domain:
-        labels = domain.indices(classes).tolist()
-        return domain.subset([i for i, label in enumerate(labels) if label in self.partial_classes])
+    def tasks(self, scenario: str) -> list[str]:
+        check_choice("scenario", scenario, SCENARIOS)
+        if not scenario.startswith("multi"):
+            pairs = itertools.permutations(self.domains, 2)
+            return list(self.closed_tasks or map("-".join, pairs))
+        if len(self.domains) < 3:
+            raise InputError(f"{self.title} has too few domains for the {scenario} scenario.")
+        pattern = f"{REST}-{{}}" if "source" in scenario else f"{{}}-{REST}"
+        return [self.task_name(pattern.format(initial)) for initial in self.domains]
 
-    def _locate(
-        self, names: list[str], data_dir: Path, note: Callable[[str], None]
-    ) -> dict[str, Path]:
-        home = data_dir / self.name
-        expected = f"{home}/{{{','.join(self.domains.values())}}}/images/<class>/*.jpg"
-        if not home.is_dir() or not any(home.iterdir()):
-            variable = f"KERAS_VDA_{self.name.upper()}_URL"
-            note(f"Downloading {self.title} to {home}")
-            try:
-                fetch_archive(os.environ.get(variable, self.url), self.checksum, home)
-            except DownloadError as error:
-                raise InputError(
-                    f"Could not download {self.title}: {error}.\nGet it from {self.home_page} and "
-                    f"unpack it as {expected}, give --data-dir the folder that holds {self.name}/, "
-                    f"or set {variable} to a mirror."
-                ) from error
-        # Some archives wrap the domains in one more folder.
-        for folder in (home, *sorted(home.iterdir())):
-            if all((folder / name).is_dir() for name in names):
-                return {name: folder / name for name in names}
-        raise InputError(f"{home} lacks a domain of {', '.join(names)}. Expected {expected}.")
+
+def plain_name(name: str) -> str:
+    """Equal for `Real World`, `real_world` and `RealWorld`."""
+    return "".join(character for character in name.lower() if character.isalnum())
+
+
+def _on_drive(file_id: str, resource_key: str) -> str:
+    query = f"id={file_id}&resourcekey={resource_key}&export=download&confirm=t"
+    return f"https://drive.usercontent.google.com/download?{query}"
 
 
 OFFICE31 = Benchmark(
@@ -84,10 +107,95 @@ OFFICE31 = Benchmark(
     title="Office-31",
     domains={"A": "amazon", "D": "dslr", "W": "webcam"},
     sizes={"amazon": 2817, "dslr": 498, "webcam": 795},
+    classes=31,
     partial_classes=(0, 1, 5, 10, 11, 12, 15, 16, 17, 22),
+    closed_tasks=("A-W", "D-W", "W-D", "A-D", "D-A", "W-A"),
     home_page="https://faculty.cc.gatech.edu/~judy/domainadapt/",
-    url="https://drive.usercontent.google.com/download?id=0B4IapRTv9pJ1WGZVd1VDMmhwdlE"
-    "&resourcekey=0-gNMHVtZfRAyO_t2_WrOunA&export=download&confirm=t",
-    checksum="md5:1b536d114869a5a8aa4580b89e9758fb",
+    terms="see its home page; cite Saenko et al., ECCV 2010",
+    layout="{amazon,dslr,webcam}/images/<class>/*.jpg",
+    archives=(
+        Archive(
+            "domain_adaptation_images.tar.gz",
+            _on_drive("0B4IapRTv9pJ1WGZVd1VDMmhwdlE", "0-gNMHVtZfRAyO_t2_WrOunA"),
+            "md5:1b536d114869a5a8aa4580b89e9758fb",
+            ("amazon", "dslr", "webcam"),
+        ),
+    ),
 )
-BENCHMARKS = {OFFICE31.name: OFFICE31}
+OFFICE_HOME = Benchmark(
+    name="officehome",
+    title="Office-Home",
+    domains={"A": "Art", "C": "Clipart", "P": "Product", "R": "Real World"},
+    aliases={"Ar": "Art", "Cl": "Clipart", "Pr": "Product", "Rw": "Real World"},
+    sizes={"Art": 2427, "Clipart": 4365, "Product": 4439, "Real World": 4357},
+    classes=65,
+    partial_classes=tuple(range(25)),
+    home_page="https://www.hemanthdv.org/officeHomeDataset.html",
+    terms="non-commercial research and education; cite Venkateswara et al., CVPR 2017",
+    layout="{Art,Clipart,Product,Real World}/<class>/*.jpg",
+    archives=(
+        Archive(
+            "OfficeHomeDataset_10072016.zip",
+            _on_drive("0B81rNlvomiwed0V1YUxQdC1uOTg", "0-2SNWq0CDAuWOBRRBL7ZZsw"),
+            "md5:b1c14819770c4448fd5b6d931031c91c",
+            ("Art", "Clipart", "Product", "Real World"),
+        ),
+    ),
+)
+_VISDA_FILES = "http://csr.bu.edu/ftp/visda17/clf"
+VISDA = Benchmark(
+    name="visda2017",
+    title="VisDA-2017",
+    domains={"S": "train", "R": "validation"},
+    aliases={"Synthetic": "train", "T": "train", "Real": "validation", "V": "validation"},
+    sizes={"train": 152_397, "validation": 55_388},
+    classes=12,
+    by_class=True,
+    closed_tasks=("S-R",),
+    home_page=_VISDA_FILES,
+    terms="non-commercial, no redistribution; cite Peng et al., 2017",
+    layout="{train,validation}/<class>/*",
+    archives=tuple(
+        Archive(f"{name}.tar", f"{_VISDA_FILES}/{name}.tar", None, (name,))
+        for name in ("train", "validation")
+    ),
+)
+_DOMAINNET_FILES = "https://csr.bu.edu/ftp/visda/2019/multi-source"
+_DOMAINNET_SIZES = {
+    "clipart": (33_525, 14_604),
+    "infograph": (36_023, 15_582),
+    "painting": (50_416, 21_850),
+    "quickdraw": (120_750, 51_750),
+    "real": (120_906, 52_041),
+    "sketch": (48_212, 20_916),
+}
+DOMAINNET = Benchmark(
+    name="domainnet",
+    title="DomainNet",
+    domains={name[0].upper(): name for name in _DOMAINNET_SIZES},
+    sizes={name: train for name, (train, _) in _DOMAINNET_SIZES.items()},
+    test_sizes={name: test for name, (_, test) in _DOMAINNET_SIZES.items()},
+    classes=345,
+    home_page=_DOMAINNET_FILES,
+    terms="see its authors' page; cite Peng et al., ICCV 2019",
+    layout="<domain>/<class>/*, beside <domain>_train.txt and <domain>_test.txt",
+    archives=tuple(
+        Archive(
+            f"{name}.zip",
+            # The cleaned release replaces these two.
+            f"{_DOMAINNET_FILES}/{'groundtruth/' * (name in ('clipart', 'painting'))}{name}.zip",
+            None,
+            (name,),
+        )
+        for name in _DOMAINNET_SIZES
+    ),
+    list_url=f"{_DOMAINNET_FILES}/domainnet/txt",
+)
+BENCHMARKS = {each.name: each for each in (OFFICE31, OFFICE_HOME, VISDA, DOMAINNET)}
+
+
+def find_benchmark(name: str) -> Benchmark:
+    key = plain_name(str(name))
+    key = {"visda": VISDA.name, "visda17": VISDA.name}.get(key, key)
+    check_choice("dataset", key, BENCHMARKS)
+    return BENCHMARKS[key]

@@ -157,7 +157,8 @@ def class_names_of(sources: Sequence[Domain]) -> list[str]:
             f"A classifier needs at least two classes, but the source has only {found[0]!r}. Give "
             "the folder whose subfolders are the classes."
         )
-    return found if len(sources) == 1 else sorted(found, key=_class_order)
+    share_an_order = all(domain.class_order == found for domain in sources)
+    return found if len(sources) == 1 or share_an_order else sorted(found, key=_class_order)
 
 
 def class_key(name: str) -> str:

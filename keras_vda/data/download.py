@@ -1,47 +1,96 @@
-"""Fetches an archive, checks it, and unpacks it all or not at all."""
+"""Fetches an archive, going on from a cut transfer, checks it, and unpacks it all or not at all."""
 
-import logging
+import hashlib
+import shutil
 import sys
 import tarfile
 import tempfile
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from http import HTTPStatus
 from pathlib import Path
 
-import pooch
+import requests
 from filelock import FileLock
+from tqdm import tqdm
 
 TIMEOUT_S = 30
+CHUNK_BYTES = 2**16
 
 
 class DownloadError(Exception):
     """Says why, in words that can follow "Could not download it:"."""
 
 
-def fetch_archive(url: str, checksum: str, destination: Path) -> None:
-    """Unpack the tar archive at `url` as the folder `destination`, unless that has content."""
-    pooch.get_logger().setLevel(logging.WARNING)
-    parent = destination.parent
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Lets one process at a time fetch into `folder`, and names what goes wrong."""
     try:
-        parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(parent / f".{destination.name}.lock"):
-            if destination.exists() and any(destination.iterdir()):
-                return  # another run fetched it while this one waited
-            with tempfile.TemporaryDirectory(dir=parent, prefix=".download-") as scratch:
-                archive, unpacked = Path(scratch, "archive"), Path(scratch, "unpacked")
-                _download(url, checksum, archive)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder.with_name(f".{folder.name}.lock")):
+            yield
+    except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError) as error:
+        if "IncompleteRead" in str(error) or "timed out" in str(error):
+            raise DownloadError("the transfer was cut short; repeat to go on from there") from error
+        raise DownloadError(str(error)) from error
+    except (OSError, tarfile.TarError, zipfile.BadZipFile) as error:  # requests' are OSErrors
+        raise DownloadError(str(error)) from error
+
+
+def fetch_file(url: str, checksum: str | None, file: Path) -> None:
+    """Until it is whole and checked, the file grows under another name."""
+    part = file.with_name(f".{file.name}.part")
+    _append(url, part)
+    with part.open("rb") as content:
+        problem = None
+        if content.read(256).lstrip().startswith(b"<"):
+            problem = "the server sent a web page instead of the archive"
+        elif checksum:
+            algorithm, _, expected = checksum.partition(":")
+            content.seek(0)
+            if (found := hashlib.file_digest(content, algorithm).hexdigest()) != expected:
+                problem = f"its {algorithm} checksum is {found}, not {expected}"
+    if problem:
+        part.unlink()
+        raise DownloadError(problem)
+    part.replace(file)
+
+
+def unpack(archive: Path, folder: Path, check: Callable[[Path], None]) -> None:
+    """Move the archive's content into `folder` if `check` finds no fault, and delete the archive."""
+    with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:
+        try:
+            if zipfile.is_zipfile(archive):
+                with zipfile.ZipFile(archive) as zipped:
+                    zipped.extractall(scratch)  # it drops ".." and makes no links
+            else:
                 with tarfile.open(archive) as tar:
-                    tar.extractall(unpacked, filter="data")
-                unpacked.replace(destination)
-    except (OSError, tarfile.TarError) as error:  # the errors of requests are OSErrors
-        cut = "IncompleteRead" in str(error)
-        raise DownloadError("the transfer was cut short" if cut else str(error)) from error
+                    tar.extractall(scratch, filter="data")
+            check(Path(scratch))
+        except (tarfile.TarError, zipfile.BadZipFile, DownloadError):
+            archive.unlink()  # after a full disk, it would still be good
+            raise
+        folder.mkdir(exist_ok=True)
+        for entry in Path(scratch).iterdir():
+            if not (folder / entry.name).exists():
+                shutil.move(entry, folder)
+    archive.unlink()
 
 
-def _download(url: str, checksum: str, file: Path) -> None:
-    downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_S)
-    downloader(url, str(file), None)
-    algorithm, _, expected = checksum.partition(":")
-    if (found := pooch.file_hash(str(file), algorithm)) != expected:
-        with file.open("rb") as content:
-            if content.read(256).lstrip().startswith(b"<"):
-                raise DownloadError("the server sent a web page instead of the archive")
-        raise DownloadError(f"its {algorithm} checksum is {found}, not {expected}")
+def _append(url: str, part: Path) -> None:
+    have = part.stat().st_size if part.exists() else 0
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_S) as reply:
+        if have and reply.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+            return  # it is all here
+        reply.raise_for_status()
+        have *= reply.status_code == HTTPStatus.PARTIAL_CONTENT  # or the server starts again
+        total = have + int(reply.headers.get("Content-Length", 0))
+        silent = not sys.stderr.isatty()
+        with (
+            part.open("ab" if have else "wb") as file,
+            tqdm(initial=have, total=total, unit="B", unit_scale=True, disable=silent) as meter,
+        ):
+            for chunk in reply.iter_content(CHUNK_BYTES):
+                meter.update(file.write(chunk))

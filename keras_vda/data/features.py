@@ -88,6 +88,24 @@ class FeatureCache:
             ) from error
 
 
+class FeatureStore:
+    """The caches in one folder. Opening one hashes its backbone, so each is opened once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._caches: dict[tuple[int, int, str], FeatureCache] = {}
+
+    @property
+    def computed(self) -> int:
+        return sum(cache.computed for cache in self._caches.values())
+
+    def cache(self, backbone: keras.Model, image_size: int, view: str) -> FeatureCache:
+        key = id(backbone), image_size, view
+        if key not in self._caches:
+            self._caches[key] = FeatureCache(self.folder, backbone, image_size, view)
+        return self._caches[key]
+
+
 def predict_padded(model: keras.Model, pixels: Array) -> Any:
     """Predict on up to `BATCH_SIZE` images at that one shape, so that nothing compiles twice."""
     padding = np.zeros((BATCH_SIZE - len(pixels), *pixels.shape[1:]), pixels.dtype)

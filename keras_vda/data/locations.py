@@ -3,11 +3,11 @@
 import os
 from pathlib import Path
 
-import pooch
+import platformdirs
 
 
 def cache_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
-    folder = chosen or os.environ.get("KERAS_VDA_CACHE") or pooch.os_cache("keras-vda")
+    folder = chosen or os.environ.get("KERAS_VDA_CACHE") or platformdirs.user_cache_dir("keras-vda")
     return Path(folder).expanduser()
 
 

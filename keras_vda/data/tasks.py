@@ -70,6 +70,8 @@ class Task:
         sources: Labelled domains.
         targets: Domains to adapt to. Their labels, if any, serve only to score the result.
         validation: A few labelled target images, likewise.
+        train_splits: If given, these are adapted to, and `targets` are only scored.
+        by_class: The task's accuracy is the mean of its classes' accuracies.
     """
 
     def __init__(
@@ -77,14 +79,18 @@ class Task:
         sources: Sequence[Domain],
         targets: Sequence[Domain],
         validation: Sequence[Domain] = (),
+        train_splits: Sequence[Domain] = (),
+        by_class: bool = False,
     ) -> None:
         self.sources, self.targets, self.validation = sources, targets, validation
+        self.adapted_to, self.by_class = train_splits or targets, by_class
         self.class_names = class_names_of(sources)
         for domain in validation:
             require_labels(domain, self.class_names)
         present = set(self.labels(sources).tolist())
-        if empty := [name for i, name in enumerate(self.class_names) if i not in present]:
-            raise InputError(f"The source has no image of the classes {abridged(empty)}.")
+        self._unseen = [name for i, name in enumerate(self.class_names) if i not in present]
+        if len(present) < 2:
+            raise InputError(f"The source has no image of the classes {abridged(self._unseen)}.")
 
     def labels(self, domains: Sequence[Domain]) -> Array:
         indices = [domain.indices(self.class_names) for domain in domains]
@@ -92,7 +98,7 @@ class Task:
 
     @cached_property
     def training_data(self) -> TrainingData:
-        source, target = images_of(self.sources), images_of(self.targets)
+        source, target = images_of(self.sources), images_of(self.adapted_to)
         labels = self.labels(self.sources)
         order = sorted(range(len(source)), key=lambda i: (source.digests[i], labels[i]))
         target = target.take(sorted(range(len(target)), key=target.digests.__getitem__))
@@ -100,11 +106,15 @@ class Task:
 
     @property
     def skipped(self) -> dict[str, str]:
-        domains = [*self.sources, *self.targets, *self.validation]
+        domains = [*self.sources, *self.adapted_to, *self.targets, *self.validation]
         return {name: why for domain in domains for name, why in domain.skipped.items()}
 
     def summary(self) -> Config:
         """Counts, and digests that change with any image or label."""
+        return dict(self._summary)
+
+    @cached_property
+    def _summary(self) -> Config:
         data = self.training_data
         scored = [*self.targets, *self.validation]
         labels = self.labels(scored).tolist()
@@ -138,8 +148,10 @@ class Task:
 
     def _oddities(self) -> list[str]:
         data, found = self.training_data, []
-        counts = np.bincount(data.source_labels)
-        if single := [self.class_names[i] for i in np.flatnonzero(counts == 1)]:
+        if self._unseen:
+            found.append(f"The source has no image of the classes {abridged(self._unseen)}.")
+        counts = np.ma.masked_equal(np.bincount(data.source_labels), 0)
+        if single := [self.class_names[i] for i in np.flatnonzero(counts.data == 1)]:
             found.append(f"These classes have only one source image: {abridged(single)}.")
         if counts.max() >= LOPSIDED_RATIO * counts.min():
             found.append(

@@ -26,6 +26,10 @@ def center_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Imag
     return image.crop((edge, edge, edge + size, edge + size))
 
 
+def center_crop_flip(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    return _maybe_flipped(center_crop(image, size, rng), rng)
+
+
 def random_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
     image = _with_margin(image, size)
     left, top = rng.integers(image.width - size + 1, size=2).tolist()
@@ -56,12 +60,14 @@ def mild_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.
 
 FIXED_VIEWS: dict[str, View] = {"square": square, "center-crop": center_crop}
 VIEWS: dict[str, View] = FIXED_VIEWS | {
+    "center-crop-flip": center_crop_flip,
     "random-crop": random_crop,
     "random-resized-crop": random_resized_crop,
     "mild-crop": mild_crop,
 }
 # The fixed view that goes with each augmentation.
 UNAUGMENTED = {
+    "center-crop-flip": "center-crop",
     "random-crop": "center-crop",
     "random-resized-crop": "center-crop",
     "mild-crop": "square",

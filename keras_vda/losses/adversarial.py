@@ -23,7 +23,8 @@ class DomainAdversarial(LossLayer):
     """A discriminator's loss at telling source from target, reversed on its way to the features.
 
     Minimising it trains the discriminator at full strength, and the features against it at the
-    `strength` given in the call. Both domains count equally, whatever their sizes.
+    `strength` given in the call. Both domains count equally, whatever their sizes; the call
+    also takes weights for their rows.
 
     >>> undecided = keras.layers.Dense(1, kernel_initializer="zeros")
     >>> loss = DomainAdversarial(undecided)(np.ones((2, 3)), np.zeros((4, 3)))
@@ -42,15 +43,21 @@ class DomainAdversarial(LossLayer):
         self.reversal = GradientReversal(dtype=self.dtype)
 
     def call(
-        self, source: Tensor, target: Tensor, strength: Tensor = 1.0, training: bool | None = None
+        self,
+        source: Tensor,
+        target: Tensor,
+        strength: Tensor = 1.0,
+        training: bool | None = None,
+        source_weights: Tensor = 1.0,
+        target_weights: Tensor = 1.0,
     ) -> Tensor:
         # One batch for both domains, or batch norm would erase the difference between them.
         features = self.reversal(ops.concatenate([source, target]), strength=strength)
         logits = ops.cast(self.discriminator(features, training=training), self.dtype)
         count = ops.shape(source)[0]
-        return (
-            ops.mean(ops.softplus(-logits[:count])) + ops.mean(ops.softplus(logits[count:]))
-        ) / 2
+        logits = ops.reshape(logits, (-1,))
+        on_source = ops.mean(source_weights * ops.softplus(-logits[:count]))
+        return (on_source + ops.mean(target_weights * ops.softplus(logits[count:]))) / 2
 
     def get_config(self) -> Config:
         discriminator = keras.saving.serialize_keras_object(self.discriminator)

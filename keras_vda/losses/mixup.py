@@ -29,10 +29,13 @@ class FixedRatioMixup(LossLayer):
         check_number("ratio", ratio, high=1.0)
         self.ratio = ratio
 
-    def mix(self, source: Tensor, target: Tensor) -> Tensor:
-        """Blend row i of `source` with row i of `target`; both may be nests of tensors."""
+    def mix(self, source: Tensor, target: Tensor, ratio: Tensor | None = None) -> Tensor:
+        """Blend row i of `source` with row i of `target`; both may be nests of tensors.
+
+        A `ratio`, here and in the call, replaces the layer's own.
+        """
         return keras.tree.map_structure(
-            lambda s, t: self._blend(ops.cast(s, self.dtype), ops.cast(t, self.dtype)),
+            lambda s, t: self._blend(ops.cast(s, self.dtype), ops.cast(t, self.dtype), ratio),
             source,
             target,
         )
@@ -43,14 +46,16 @@ class FixedRatioMixup(LossLayer):
         source_labels: Tensor,
         target_labels: Tensor,
         source_weights: Tensor | None = None,
+        ratio: Tensor | None = None,
     ) -> Tensor:
         source_loss = cross_entropy(source_labels, logits)
         if source_weights is not None:
             source_loss = source_loss * source_weights
-        return ops.mean(self._blend(source_loss, cross_entropy(target_labels, logits)))
+        return ops.mean(self._blend(source_loss, cross_entropy(target_labels, logits), ratio))
 
-    def _blend(self, source: Tensor, target: Tensor) -> Tensor:
-        return self.ratio * source + (1.0 - self.ratio) * target
+    def _blend(self, source: Tensor, target: Tensor, ratio: Tensor | None) -> Tensor:
+        ratio = self.ratio if ratio is None else ratio
+        return ratio * source + (1.0 - ratio) * target
 
     def get_config(self) -> Config:
         return super().get_config() | {"ratio": self.ratio}

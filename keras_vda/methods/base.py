@@ -1,6 +1,9 @@
 """The model that every method extends."""
 
-from typing import Any, NamedTuple, Self
+import inspect
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -11,32 +14,10 @@ from keras_vda.data.pairing import Pairs
 from keras_vda.errors import InputError, check_switch
 from keras_vda.losses.base import cross_entropy, label_distribution
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.methods.regularizers import Regularizer, as_regularizers
+from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.methods.train_step import TRAIN_STEPS, Logs
-from keras_vda.networks.surgery import ends_in_softmax, feature_tap
-
-
-class Batch(NamedTuple):
-    """What a method trains on. Target labels have no place in it."""
-
-    source: Tensor
-    labels: Tensor
-    target: Tensor
-    weights: Tensor | None = None  # of the source rows
-
-
-class Outputs(NamedTuple):
-    """A network's float32 outputs for one domain; `features` only if the method `uses_features`."""
-
-    logits: Tensor
-    features: Tensor | None = None
-
-
-class Terms(NamedTuple):
-    """A method's verdict on a batch."""
-
-    losses: dict[str, Tensor]  # summed, minimised and logged
-    source_logits: Tensor  # for the compiled metrics
-    monitors: dict[str, Tensor] = {}  # logged only
+from keras_vda.networks.surgery import FeatureTap, ends_in_softmax, feature_tap
 
 
 class _TermMeans:
@@ -55,26 +36,35 @@ def probability_cross_entropy(labels: Tensor, probabilities: Tensor) -> Tensor:
 class Method(keras.Model):
     """Trains `network` on paired batches, and predicts class probabilities.
 
-    A subclass implements `loss_terms`; this class differentiates, applies and logs them.
+    A subclass implements `loss_terms`; this class differentiates, applies and logs them. If it
+    keeps its constructor's arguments under their own names, it needs no `get_config`.
 
     Args:
         network: A Keras model that returns logits. It is trained in place.
         joint_pass: Run both domains as one batch, so that batch norm sees them together, rather
             than one after the other.
+        regularizers: `"mcc"`, `"minent"`, `"bsp"` or one of `vda.regularizers`, or a list of them.
     """
 
     uses_features = False
     # What a search tries for the method's own arguments; `keras_vda.search.spaces` has the format.
     search_space: Config = {}
 
-    def __init__(self, network: keras.Model, joint_pass: bool = True, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        network: keras.Model,
+        joint_pass: bool = True,
+        regularizers: str | Regularizer | Iterable[str | Regularizer] = (),
+        **kwargs: Any,
+    ) -> None:
         # The network has its own precision; the losses around it stay float32.
         super().__init__(autocast=False, dtype="float32", **kwargs)
         check_network(network)
         check_switch("joint_pass", joint_pass)
         self.network = network
         self.joint_pass = joint_pass
-        self._tap = feature_tap(network) if self.uses_features else None
+        self.regularizers = as_regularizers(regularizers)
+        self._taps: list[FeatureTap] = []
         self._term_means = _TermMeans()
         # A variable, because a compiled step would not see a Python number change.
         self.step = self.add_weight(
@@ -92,20 +82,33 @@ class Method(keras.Model):
         """Run the networks in training mode and return the losses by name."""
         raise NotImplementedError
 
+    def later_updates(self) -> list[Update]:
+        """What follows the update of all weights on `loss_terms`, each with a new forward pass."""
+        return []
+
+    def build_parts(self, num_classes: int) -> None:
+        """Create the layers that depend on the number of classes."""
+
     @property
     def networks(self) -> list[keras.Model]:
-        """The networks whose probabilities are averaged in a prediction."""
+        """The networks that are trained."""
         return [self.network]
+
+    @property
+    def voters(self) -> list[keras.Model]:
+        """The networks whose probabilities are averaged in a prediction."""
+        return self.networks
 
     def default_optimizer(self) -> keras.Optimizer:
         return PaperSGD(InversePowerDecay(0.005))
 
     # What a method can call.
 
-    def run(self, inputs: Tensor, training: bool | None = True) -> Outputs:
-        if self._tap is None:
-            return Outputs(ops.cast(self.network(inputs, training=training), "float32"))
-        features, logits = self._tap(inputs, training)
+    def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
+        """The outputs of `networks[member]`."""
+        if not self._taps:
+            return Outputs(ops.cast(self.networks[member](inputs, training=training), "float32"))
+        features, logits = self._taps[member](inputs, training)
         return Outputs(ops.cast(logits, "float32"), ops.cast(features, "float32"))
 
     def run_both(self, batch: Batch) -> tuple[Outputs, Outputs]:
@@ -141,14 +144,25 @@ class Method(keras.Model):
         labels: Tensor | None = None,
         weights: Tensor | None = None,
         training: bool | None = None,
+        update: int = 0,
     ) -> Any:
-        """Probabilities (of the source, for a pair); with `labels`, the pair's `Terms`."""
+        """Probabilities (of the source, for a pair); with `labels`, the terms of that `update`."""
         if labels is None:
             inputs = inputs["source"] if is_pair(inputs) else inputs
-            logits = [ops.cast(net(inputs, training=training), "float32") for net in self.networks]
+            logits = [ops.cast(net(inputs, training=training), "float32") for net in self.voters]
             return sum(ops.softmax(each) for each in logits) / len(logits)
         # Within one call, Keras keeps what every pass contributes through `add_loss`.
-        return tuple(self.loss_terms(Batch(inputs["source"], labels, inputs["target"], weights)))
+        return self._terms_of(update, Batch(inputs["source"], labels, inputs["target"], weights))
+
+    def _terms_of(self, update: int, batch: Batch) -> tuple[Any, ...]:
+        if update:
+            return tuple(self.later_updates()[update - 1].loss_terms(batch)[:3])
+        losses, logits, monitors, outputs = self.loss_terms(batch)
+        if self.regularizers:
+            outputs = outputs or [self.run_both(batch)]
+            added = {r.term: sum(r.penalty(*each) for each in outputs) for r in self.regularizers}
+            losses = losses | added
+        return losses, logits, monitors
 
     def build(self, input_shape: Any) -> None:
         """Trace `loss_terms` once, to create the method's weights and learn its terms' names."""
@@ -164,9 +178,14 @@ class Method(keras.Model):
                 f"The network must return one logit for each of two or more classes; got {logits}."
             )
         self.num_classes = logits.shape[1]
+        self.build_parts(self.num_classes)
+        if any(each.uses_features for each in (self, *self.regularizers)):
+            self._taps = [feature_tap(network) for network in self.networks]
         labels = keras.KerasTensor((2,), "int32")
-        losses, _, monitors = _Trace(self).symbolic_call(rows, labels)
-        names = [*losses, *monitors]
+        traced = [_Trace(self, 0).symbolic_call(rows, labels)]
+        for update in range(len(self.later_updates())):
+            traced.append(_Trace(self, update + 1).symbolic_call(rows, labels))
+        names = [name for losses, _, monitors in traced for name in losses | monitors]
         self._term_means.by_name = {name: keras.metrics.Mean(name=name) for name in names}
 
     def compile(
@@ -212,22 +231,31 @@ class Method(keras.Model):
 
     def train_step(self, *state_and_data: Any) -> Any:
         step = TRAIN_STEPS[keras.backend.backend()]
-        return step(self, self._objective, self._record, *state_and_data)
+        weights = [self.trainable_weights, *(update.weights for update in self.later_updates())]
+        updates = [(partial(self._objective, i, len(weights)), w) for i, w in enumerate(weights)]
+        return step(self, updates, self._record, *state_and_data)
 
-    def _objective(self, data: Any) -> tuple[Tensor, Any]:
+    def _objective(self, update: int, updates: int, data: Any) -> tuple[Tensor, Any]:
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         if not is_pair(inputs) or labels is None:
             raise _unpaired()
         if weights is not None:
             weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
-        losses, logits, monitors = self(inputs, labels=labels, weights=weights, training=True)
-        self.step.assign_add(1)
+        losses, logits, monitors = self(
+            inputs, labels=labels, weights=weights, training=True, update=update
+        )
+        if update == updates - 1:
+            self.step.assign_add(1)
         penalties = [ops.sum(ops.cast(penalty, "float32")) for penalty in self.losses]
-        return sum([*losses.values(), *penalties]), (losses | monitors, logits)
+        return sum([*losses.values(), *penalties]), (losses, logits, monitors, penalties)
 
-    def _record(self, data: Any, loss: Tensor, details: Any) -> Logs:
+    def _record(self, data: Any, details: list[Any]) -> Logs:
+        """A term that several updates have is logged as the last of them found it."""
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
-        terms, logits = details
+        losses = {name: value for own, *_ in details for name, value in own.items()}
+        terms = losses | {name: value for _, _, own, _ in details for name, value in own.items()}
+        _, logits, _, penalties = details[0]
+        loss = sum([*losses.values(), *penalties])
         count = ops.shape(labels)[0]
         next(m for m in self.metrics if m.name == "loss").update_state(loss, count)
         logs = self.compute_metrics(inputs, labels, ops.softmax(logits), weights)
@@ -249,15 +277,15 @@ class Method(keras.Model):
             mean.reset_state()
 
     def get_config(self) -> Config:
-        return {
-            "name": self.name,
-            "network": keras.saving.serialize_keras_object(self.network),
-            "joint_pass": self.joint_pass,
-        }
+        parts = {"network": self.network, "regularizers": list(self.regularizers)}
+        arguments = [name for name in default_arguments(type(self), Method) if hasattr(self, name)]
+        config = {name: getattr(self, name) for name in ("name", *arguments)}
+        return config | keras.saving.serialize_keras_object(parts)
 
     @classmethod
     def from_config(cls, config: Config) -> Self:
-        return cls(**config | {"network": keras.saving.deserialize_keras_object(config["network"])})
+        parts = {key: config[key] for key in ("network", "regularizers") if key in config}
+        return cls(**config | keras.saving.deserialize_keras_object(parts))
 
     def build_from_config(self, config: Config) -> None:
         self.build(config["input_shape"])  # Keras's own would hide the cause of a failure
@@ -286,12 +314,22 @@ class Method(keras.Model):
 class _Trace(keras.Operation):
     """Lets Keras run `loss_terms` on shapes alone."""
 
-    def __init__(self, method: Method) -> None:
+    def __init__(self, method: Method, update: int) -> None:
         super().__init__()
-        self.method = method
+        self.method, self.update = method, update
 
     def call(self, rows: Tensor, labels: Tensor) -> tuple[Any, ...]:
-        return tuple(self.method.loss_terms(Batch(rows, labels, rows)))
+        return self.method._terms_of(self.update, Batch(rows, labels, rows))
+
+
+def default_arguments(cls: type, base: type) -> Config:
+    """The constructor's arguments that have defaults, with those inherited from `base` down."""
+    classes = [each for each in reversed(cls.__mro__) if issubclass(each, base)]
+    parameters = [
+        p for each in classes for p in inspect.signature(each.__init__).parameters.values()
+    ]
+    defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+    return {name: value for name, value in defaults.items() if name != "regularizers"}
 
 
 def is_pair(inputs: Any) -> bool:

@@ -5,11 +5,12 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Tensor, serializable
 from keras_vda.errors import check_count, check_number
 from keras_vda.losses import DomainAdversarial
-from keras_vda.methods.base import Batch, Method, Outputs, Terms
+from keras_vda.methods.base import Method
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.methods.terms import Batch, Outputs, Terms
 from keras_vda.networks import build_discriminator
 
 
@@ -49,11 +50,13 @@ class DANN(Method):
 
     def loss_terms(self, batch: Batch) -> Terms:
         source, target = self.run_both(batch)
-        progress = ops.cast(self.step, "float32") / self.ramp_steps
-        ramp = ops.tanh(5.0 * progress)  # the paper's 2 / (1 + exp(−10 p)) − 1
+        ramp = self.ramp()
         losses = {"source_loss": self.source_loss(batch, source.logits)}
         losses |= self.alignment_terms(batch, source, target, ramp)
-        return Terms(losses, source.logits, {"ramp": ramp})
+        return Terms(losses, source.logits, {"ramp": ramp}, [(source, target)])
+
+    def ramp(self) -> Tensor:
+        return warm_start(self.step, self.ramp_steps)
 
     def alignment_terms(
         self, batch: Batch, source: Outputs, target: Outputs, ramp: Tensor
@@ -64,9 +67,7 @@ class DANN(Method):
     def default_optimizer(self) -> keras.Optimizer:
         return PaperSGD(InversePowerDecay(0.01))
 
-    def get_config(self) -> Config:
-        return super().get_config() | {
-            "weight": self.weight,
-            "ramp_steps": self.ramp_steps,
-            "discriminator_width": self.discriminator_width,
-        }
+
+def warm_start(step: Tensor, ramp_steps: int) -> Tensor:
+    """The paper's 2 / (1 + exp(−10 p)) − 1."""
+    return ops.tanh(5.0 * ops.cast(step, "float32") / ramp_steps)

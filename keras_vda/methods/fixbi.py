@@ -6,12 +6,13 @@ import keras
 from keras import ops
 
 from keras_vda import losses
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Tensor, serializable
 from keras_vda.errors import InputError, check_choice, check_count, check_number
 from keras_vda.losses.base import confidence
 from keras_vda.losses.threshold import equalize
-from keras_vda.methods.base import Batch, Method, Terms, check_network
+from keras_vda.methods.base import Method, check_network
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.methods.terms import Batch, Terms
 from keras_vda.methods.train_step import branch
 from keras_vda.networks.surgery import clone
 
@@ -56,6 +57,13 @@ class FixBi(Method):
         selection: Cut both networks' selections to an `"equalized"` length, or leave them
             `"independent"`.
         compare: Measure consistency on `"logits"` or on `"probabilities"`.
+        ratios: `"fixed"`; or, drawn for each step, `"random"` (uniform, each network its own) or
+            `"range"` (uniform in 0.5–1, and the rest for the other network).
+        mixup_weight: Multiplies that term; 0 turns it off. So do the next three.
+        matching_weight: For bidirectional matching.
+        penalty_weight: For self-penalisation.
+        consistency_weight: For consistency.
+        predict_with: The `"ensemble"`, or the `"sd"` or the `"td"` network alone.
     """
 
     # The ratios stay tied unless a space adds `target_ratio`.
@@ -78,6 +86,12 @@ class FixBi(Method):
         average: str | None = None,
         selection: str | None = None,
         compare: str | None = None,
+        ratios: str = "fixed",
+        mixup_weight: float = 1.0,
+        matching_weight: float = 1.0,
+        penalty_weight: float = 1.0,
+        consistency_weight: float = 1.0,
+        predict_with: str = "ensemble",
         **kwargs: Any,
     ) -> None:
         check_network(network)
@@ -87,6 +101,8 @@ class FixBi(Method):
         target_ratio = 1.0 - source_ratio if target_ratio is None else target_ratio
         check_number("target_ratio", target_ratio, high=1.0)
         check_count("warmup_steps", warmup_steps, low=0)
+        check_choice("ratios", ratios, ("fixed", "random", "range"))
+        check_choice("predict_with", predict_with, ("ensemble", *SIDES))
         super().__init__(clone(network), **kwargs)
         self.source_ratio = source_ratio
         self.target_ratio = target_ratio
@@ -98,6 +114,14 @@ class FixBi(Method):
         self.average = _switch(preset, "average", average)
         self.selection = _switch(preset, "selection", selection)
         self.compare = _switch(preset, "compare", compare)
+        self.ratios = ratios
+        self.mixup_weight = mixup_weight
+        self.matching_weight = matching_weight
+        self.penalty_weight = penalty_weight
+        self.consistency_weight = consistency_weight
+        self.predict_with = predict_with
+        for term in ("mixup", "matching", "penalty", "consistency"):
+            check_number(f"{term}_weight", getattr(self, f"{term}_weight"))
 
         self.peer = clone(network)
         self.baseline = None
@@ -110,18 +134,26 @@ class FixBi(Method):
         self.matching = losses.BidirectionalMatching(self.average)
         self.even_mixup = losses.FixedRatioMixup(0.5)
         self.consistency = losses.Consistency(self.compare)
+        self.draws = None if ratios == "fixed" else keras.random.SeedGenerator()
 
     @property
     def networks(self) -> list[keras.Model]:
         """The source-dominant and the target-dominant network."""
         return [self.network, self.peer]
 
+    @property
+    def voters(self) -> list[keras.Model]:
+        if self.predict_with in SIDES:
+            return [self.networks[SIDES.index(self.predict_with)]]
+        return self.networks
+
     def loss_terms(self, batch: Batch) -> Terms:
         warmed_up = ops.greater_equal(self.step, self.warmup_steps)
-        matching_weight = ops.cast(warmed_up, "float32")
-        penalty_weight = 1.0 if self.penalize == "always" else 1.0 - matching_weight
+        is_late = ops.cast(warmed_up, "float32")
+        penalizing = 1.0 if self.penalize == "always" else 1.0 - is_late
 
-        target = [_logits(network, batch.target) for network in self.networks]
+        on_target = [self.run(batch.target, member=i) for i in range(len(SIDES))]
+        target = [each.logits for each in on_target]
         thresholds = [self.threshold(logits) for logits in target]
         confident, unconfident = self._select(target, thresholds)
         teachers = target
@@ -129,21 +161,32 @@ class FixBi(Method):
             teachers = [_logits(self.baseline, batch.target, training=False)] * 2
 
         terms, monitors, blended = {}, {}, []
-        for i, side in enumerate(SIDES):
+        for i, (side, ratio) in enumerate(zip(SIDES, self._ratios(), strict=True)):
             mixup, penalty = self.mixups[i], self.penalties[i]
-            blended.append(_logits(self.networks[i], mixup.mix(batch.source, batch.target)))
+            blended.append(self.run(mixup.mix(batch.source, batch.target, ratio), member=i))
             guesses = ops.argmax(teachers[i], axis=-1)
             matching = self.matching.one_way(target[i], target[1 - i], confident[1 - i])
-            terms[f"mixup_loss_{side}"] = mixup(blended[i], batch.labels, guesses, batch.weights)
-            terms[f"penalty_loss_{side}"] = penalty_weight * penalty(target[i], unconfident[i])
-            terms[f"matching_loss_{side}"] = matching_weight * matching
+            mixed = mixup(blended[i].logits, batch.labels, guesses, batch.weights, ratio=ratio)
+            doubt = penalty(target[i], unconfident[i])
+            terms[f"mixup_loss_{side}"] = self.mixup_weight * mixed
+            terms[f"penalty_loss_{side}"] = self.penalty_weight * penalizing * doubt
+            terms[f"matching_loss_{side}"] = self.matching_weight * is_late * matching
             monitors[f"threshold_{side}"] = thresholds[i]
             monitors[f"temperature_{side}"] = ops.copy(penalty.temperature)
             penalized = ops.mean(ops.cast(unconfident[i], "float32"))
-            monitors[f"penalized_share_{side}"] = penalty_weight * penalized
+            monitors[f"penalized_share_{side}"] = penalizing * penalized
         terms["consistency_loss"] = self._consistency_loss(batch, warmed_up)
         # No pass sees the pure source; the source-dominant blend comes nearest.
-        return Terms(terms, blended[0], monitors)
+        return Terms(terms, blended[0].logits, monitors, list(zip(blended, on_target, strict=True)))
+
+    def _ratios(self) -> list[Tensor]:
+        if self.ratios == "fixed":
+            return [self.source_ratio, self.target_ratio]
+        drawn = keras.random.uniform((2,), dtype="float32", seed=self.draws)
+        if self.ratios == "random":
+            return [drawn[0], drawn[1]]
+        larger = ops.maximum(drawn[0], 1 - drawn[0])
+        return [larger, 1 - larger]
 
     def _select(self, target: list[Tensor], thresholds: list[Tensor]) -> tuple[Any, Any]:
         """Each network's confident rows, and each network's unconfident rows."""
@@ -154,6 +197,8 @@ class FixBi(Method):
 
     def _consistency_loss(self, batch: Batch, warmed_up: Tensor) -> Tensor:
         """Two more passes, which are skipped during warm-up and then move no statistics."""
+        if not self.consistency_weight:
+            return ops.zeros((), "float32")
         blend = self.even_mixup.mix(batch.source, batch.target)
         state = [v for network in self.networks for v in network.non_trainable_variables]
         variables = [v for network in self.networks for v in network.variables]
@@ -169,18 +214,13 @@ class FixBi(Method):
         loss, updated = branch(warmed_up, run, lambda: (ops.zeros((), "float32"), unchanged))
         for variable, value in zip(state, updated, strict=True):
             variable.assign(value)
-        return loss
+        return self.consistency_weight * loss
 
     def default_optimizer(self) -> keras.Optimizer:
         if self.preset == "paper":
             rate = InversePowerDecay(0.001, decay=10 / max(2 * self.warmup_steps, 1000))
             return PaperSGD(rate, nesterov=False, coupled_decay=5e-3, backbone_rate=1.0)
         return PaperSGD(0.001, nesterov=False, coupled_decay=5e-4, backbone_rate=1.0)
-
-    def get_config(self) -> Config:
-        numbers = ("source_ratio", "target_ratio", "warmup_steps", "initial_temperature")
-        names = (*numbers, "preset", *PRESETS[self.preset])
-        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 def _logits(network: keras.Model, inputs: Tensor, training: bool | None = True) -> Tensor:

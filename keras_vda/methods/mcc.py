@@ -4,10 +4,12 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import Config, serializable
+from keras_vda.common import serializable
 from keras_vda.errors import check_number
 from keras_vda.losses import MinimumClassConfusion
-from keras_vda.methods.base import Batch, Method, Terms
+from keras_vda.methods.base import Method
+from keras_vda.methods.regularizers import ClassConfusion
+from keras_vda.methods.terms import Batch, Terms
 
 
 @serializable
@@ -18,21 +20,28 @@ class MCC(Method):
         network: A Keras model that returns logits.
         temperature: Softens the target's predictions before their confusion is measured.
         weight: Multiplies the confusion term.
+        reweight: The paper's uncertainty reweighting; off for its ablation.
+        normalize: The paper's category normalisation; likewise.
     """
 
-    search_space = {
-        "temperature": {"min": 1.0, "max": 5.0},
-        "weight": {"min": 0.25, "max": 4.0, "log": True},
-    }
+    search_space = ClassConfusion.search_space
 
     def __init__(
-        self, network: keras.Model, temperature: float = 2.5, weight: float = 1.0, **kwargs: Any
+        self,
+        network: keras.Model,
+        temperature: float = 2.5,
+        weight: float = 1.0,
+        reweight: bool = True,
+        normalize: bool = True,
+        **kwargs: Any,
     ) -> None:
         super().__init__(network, **kwargs)
         check_number("weight", weight)
         self.temperature = temperature
         self.weight = weight
-        self.confusion = MinimumClassConfusion(temperature)
+        self.reweight = reweight
+        self.normalize = normalize
+        self.confusion = MinimumClassConfusion(temperature, reweight, normalize)
 
     def loss_terms(self, batch: Batch) -> Terms:
         source, target = self.run_both(batch)
@@ -40,7 +49,4 @@ class MCC(Method):
             "source_loss": self.source_loss(batch, source.logits),
             "confusion_loss": self.weight * self.confusion(target.logits),
         }
-        return Terms(losses, source.logits)
-
-    def get_config(self) -> Config:
-        return super().get_config() | {"temperature": self.temperature, "weight": self.weight}
+        return Terms(losses, source.logits, outputs=[(source, target)])

@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Tensor, serializable
 from keras_vda.errors import check_number
 from keras_vda.losses import CentroidAlignment
-from keras_vda.methods.base import Batch, Outputs
 from keras_vda.methods.dann import DANN
+from keras_vda.methods.terms import Batch, Outputs
 
 
 @serializable
@@ -50,9 +50,3 @@ class MSTN(DANN):
         )
         terms = super().alignment_terms(batch, source, target, ramp)
         return terms | {"centroid_loss": self.centroid_weight * ramp * distance}
-
-    def get_config(self) -> Config:
-        return super().get_config() | {
-            "centroid_weight": self.centroid_weight,
-            "centroid_momentum": self.centroid_momentum,
-        }

@@ -1,5 +1,6 @@
 """One gradient step on each backend. No method knows which backend is in use."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeAlias
@@ -11,56 +12,73 @@ from keras_vda.common import Tensor
 Logs: TypeAlias = dict[str, Tensor]
 # Runs the forward passes; returns the loss, and a nest of tensors for `Record`.
 Objective: TypeAlias = Callable[[Any], tuple[Tensor, Any]]
-# Updates the metrics from the batch, the loss and that nest.
-Record: TypeAlias = Callable[[Any, Tensor, Any], Logs]
+# A step's updates in their order, each with the weights that it moves.
+Updates: TypeAlias = list[tuple[Objective, list[keras.Variable]]]
+# Updates the metrics from the batch and each objective's nest.
+Record: TypeAlias = Callable[[Any, list[Any]], Logs]
 
 
-def tensorflow_step(model: keras.Model, objective: Objective, record: Record, data: Any) -> Logs:
+def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: Any) -> Logs:
     import tensorflow as tf
 
-    with tf.GradientTape() as tape:
-        loss, details = objective(data)
-        # Replicas' gradients are summed.
-        replicas = tf.distribute.get_strategy().num_replicas_in_sync
-        scaled_loss = model.optimizer.scale_loss(loss / replicas)
-    weights = model.trainable_weights
-    model.optimizer.apply(tape.gradient(scaled_loss, weights), weights)
-    return record(data, loss, details)
+    details = []
+    for objective, weights in updates:
+        with tf.GradientTape() as tape:
+            loss, found = objective(data)
+            # Replicas' gradients are summed.
+            replicas = tf.distribute.get_strategy().num_replicas_in_sync
+            scaled_loss = model.optimizer.scale_loss(loss / replicas)
+        model.optimizer.apply(tape.gradient(scaled_loss, weights), weights)
+        details.append(found)
+    return record(data, details)
 
 
-def torch_step(model: keras.Model, objective: Objective, record: Record, data: Any) -> Logs:
+def torch_step(model: keras.Model, updates: Updates, record: Record, data: Any) -> Logs:
     import torch
 
-    loss, details = objective(data)
-    model.zero_grad()
-    model.optimizer.scale_loss(loss).backward()
-    weights = model.trainable_weights
+    details = []
+    for objective, weights in updates:
+        loss, found = objective(data)
+        model.zero_grad()
+        model.optimizer.scale_loss(loss).backward()
+        with torch.no_grad():
+            model.optimizer.apply([weight.value.grad for weight in weights], weights)
+        details.append(found)
     with torch.no_grad():
-        model.optimizer.apply([weight.value.grad for weight in weights], weights)
-        return record(data, loss, details)
+        return record(data, details)
 
 
 def jax_step(
-    model: keras.Model, objective: Objective, record: Record, state: Any, data: Any
+    model: keras.Model, updates: Updates, record: Record, state: Any, data: Any
 ) -> tuple[Logs, Any]:
     import jax
 
     trainable, non_trainable, optimizer, metrics = state
 
-    def scaled_loss(trainable: list[Tensor]) -> tuple[Tensor, Any]:
+    def scaled_loss(trainable: list[Tensor], objective: Objective) -> tuple[Tensor, Any]:
         with _scope(
             (model.trainable_variables, trainable),
             (model.non_trainable_variables, non_trainable),
             (model.optimizer.variables, optimizer),
         ) as scope:
-            loss, details = objective(data)
+            loss, found = objective(data)
             updated = [scope.get_current_value(v) for v in model.non_trainable_variables]
-            return model.optimizer.scale_loss(loss), (loss, details, updated)
+            return model.optimizer.scale_loss(loss), (found, updated)
 
-    gradients, (loss, details, non_trainable) = jax.grad(scaled_loss, has_aux=True)(trainable)
-    trainable, optimizer = model.optimizer.stateless_apply(optimizer, gradients, trainable)
+    details = []
+    for objective, weights in updates:
+        gradients, (found, non_trainable) = jax.grad(scaled_loss, has_aux=True)(
+            trainable, objective
+        )
+        moved = {id(weight) for weight in weights}
+        each = zip(gradients, model.trainable_variables, strict=True)
+        gradients = [gradient if id(weight) in moved else None for gradient, weight in each]
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Gradients do not exist")  # as intended
+            trainable, optimizer = model.optimizer.stateless_apply(optimizer, gradients, trainable)
+        details.append(found)
     with _scope((model.metrics_variables, metrics)) as scope:
-        logs = record(data, loss, details)
+        logs = record(data, details)
     metrics = [scope.get_current_value(v) for v in model.metrics_variables]
     return logs, (trainable, non_trainable, optimizer, metrics)
 

@@ -46,6 +46,12 @@ def build_discriminator(width: int = 1024, dropout: bool = False) -> keras.Seque
     return keras.Sequential([*stack, _dense(1, width)], name="discriminator")
 
 
+def build_rival(num_classes: int, width: int = 1024) -> keras.Sequential:
+    """A second classifier on a network's features, for MDD and MCD."""
+    stack = [_dense(width), layers.ReLU(), _dropout(), _dense(num_classes, width)]
+    return keras.Sequential(stack, name="rival")
+
+
 def batch_norm(gamma_initializer: str | keras.Initializer = "ones") -> keras.Layer:
     """Batch norm with PyTorch's constants: Keras's own statistics would lag in short runs."""
     return layers.BatchNormalization(

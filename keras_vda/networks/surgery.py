@@ -74,6 +74,10 @@ def config_without(network: keras.Model, keys: Container[str]) -> Any:
     return pruned(keras.saving.serialize_keras_object(network))
 
 
+def last_layer(network: keras.Layer) -> keras.Layer:
+    return last_layer(network.layers[-1]) if isinstance(network, keras.Model) else network
+
+
 def ends_in_softmax(network: keras.Layer) -> bool:
     while isinstance(network, keras.Model) and getattr(network, "outputs", None):
         network = network.layers[-1]

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
+from keras_vda.data.tasks import Task
 
 Z_95 = 1.96
 
@@ -25,6 +26,13 @@ class Gain(NamedTuple):
 def accuracy(labels: Array, predicted: Array) -> float | None:
     known = labels != UNLABELLED
     return round(100 * float((labels == predicted)[known].mean()), 4) if known.any() else None
+
+
+def task_accuracy(task: Task, labels: Array, predicted: Array) -> float | None:
+    """Over all images, or for VisDA the mean over classes."""
+    if not task.by_class:
+        return accuracy(labels, predicted)
+    return classification_figures(labels, predicted, task.class_names)["mean_class_accuracy"]
 
 
 def confusion_matrix(labels: Array, predicted: Array, num_classes: int) -> Array:

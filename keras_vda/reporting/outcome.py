@@ -8,7 +8,7 @@ import numpy as np
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
 from keras_vda.data.tasks import Task
-from keras_vda.reporting.metrics import accuracy, classification_figures, paired_gain
+from keras_vda.reporting.metrics import accuracy, classification_figures, paired_gain, task_accuracy
 from keras_vda.selection import DEFAULT_SCORE, SCORES
 from keras_vda.selection.collapse import (
     DISQUALIFIED,
@@ -82,14 +82,16 @@ class Outcome:
             own["source_only_accuracy"] = unadapted["per_class"][name]["accuracy"]
         baseline = None
         if self.starting is not None:
-            baseline = accuracy(labels, self.starting[: len(labels)].argmax(1))
+            baseline = task_accuracy(self.task, labels, self.starting[: len(labels)].argmax(1))
         ends = np.cumsum([len(domain) for domain in self.task.targets])[:-1]
         by_domain = zip(*(np.split(each, ends) for each in (labels, before, after)), strict=True)
         evidence = self.evidence()
         return {
-            "target_accuracy": figures["accuracy"],
-            "source_only_accuracy": unadapted["accuracy"],
+            "target_accuracy": task_accuracy(self.task, labels, after),
+            "source_only_accuracy": task_accuracy(self.task, labels, before),
             "baseline_accuracy": baseline,
+            "metric": "mean_class_accuracy" if self.task.by_class else "overall_accuracy",
+            "overall_accuracy": figures["accuracy"],
             "mean_class_accuracy": figures["mean_class_accuracy"],
             "verdict": self._verdict(),
             "target_val": _compared(*evidence) if evidence and self.task.validation else None,
@@ -137,8 +139,8 @@ class Outcome:
         had, has = effective_classes(self.before), effective_classes(self.after)
         if has > SPREAD_VARIETY * had:
             return [
-                f"Adaptation spread the predictions from about {had:.0f} classes to {has:.0f}. That "
-                "is right if the target has every class in similar numbers. If it does not, "
+                f"Adaptation spread the predictions from about {had:.0f} classes to {has:.0f}. "
+                "That is right if the target has every class in similar numbers. If it does not, "
                 "source-only may be the better model."
             ]
         return []

@@ -44,7 +44,7 @@ def execute(
     scored = images_of([*task.targets, *task.validation])
     adapted = reference = reference or _snapshot(trainer, trained[plan.reference.name], scored)
     if plan.reference is not last:
-        unadapted = reference.probabilities[: len(trainer.data.target)]
+        unadapted = reference.probabilities[: sum(map(len, task.targets))]
         adapted = _snapshot(trainer, trained[last.name], scored, unadapted)
     starting = None
     if plan.baseline and last.starts_from:
@@ -63,7 +63,7 @@ def execute(
     metrics |= {
         "selected_step": trained[last.name].selected_step,
         "resumed_from_step": restored or None,
-        "features_computed": trainer.features_computed,
+        "features_computed": trainer.features.computed,
         "seconds": round(time.monotonic() - started, 1),
     }
     write_atomically(directory.report, render_report(outcome, metrics, config))

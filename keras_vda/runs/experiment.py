@@ -11,11 +11,11 @@ from typing import Any
 import keras
 
 from keras_vda.common import Config
-from keras_vda.data.features import weights_digest
+from keras_vda.data.features import FeatureStore, weights_digest
 from keras_vda.data.locations import cache_folder
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
-from keras_vda.methods import METHODS
+from keras_vda.methods.registry import is_method
 from keras_vda.networks import BACKBONES, load_backbone
 from keras_vda.networks.surgery import clone
 from keras_vda.runs.directory import FORMAT_VERSION
@@ -47,15 +47,25 @@ class Experiment:
         self, settings: Config, cache_dir: str | os.PathLike[str] | None, progress: Progress
     ) -> None:
         self.cache_dir, self.progress = cache_folder(cache_dir), progress
+        self.features = FeatureStore(self.cache_dir / "features")
         settings = {key: value for key, value in settings.items() if key not in RECORDS}
         located = {key: settings.pop(key) for key in DATA_SETTINGS if key in settings}
         self.request = DataRequest(**{k: v for k, v in located.items() if v is not None})
-        settings["method"] = str(settings.get("method") or DEFAULT_METHOD).lower()
+        settings["method"] = str(settings.get("method") or DEFAULT_METHOD).lower().replace(" ", "")
         settings["recipe"] = str(settings.get("recipe") or self.request.default_recipe()).lower()
         self.earlier = _earlier_run(settings)
         self.given_backbone = _name_backbone(settings)
         self.settings = settings
-        self.draft = make_plan(settings, shorter_domain=1)
+        self.draft = make_plan(settings, 1, self.request.benchmark_keys())
+
+    def borrow_from(self, other: "Experiment") -> None:
+        """Take over the images and the backbone that `other` has read, where they are the same."""
+        shared = ["task"] * (self.request == other.request)
+        if all(
+            getattr(self.draft, k) == getattr(other.draft, k) for k in ("backbone", "image_size")
+        ):
+            shared += ["backbone", "backbone_digest", "features"]
+        vars(self).update({name: vars(other)[name] for name in shared if name in vars(other)})
 
     @cached_property
     def task(self) -> Task:
@@ -67,7 +77,9 @@ class Experiment:
     @cached_property
     def plan(self) -> Plan:
         data = self.task.training_data
-        plan = make_plan(self.settings, min(len(data.source), len(data.target)))
+        plan = make_plan(
+            self.settings, min(len(data.source), len(data.target)), self.request.benchmark_keys()
+        )
         if plan.source_val and not data.holding_out(plan.source_val).held_out:
             raise InputError("With one image in each class, none can be held out for --source-val.")
         return plan
@@ -85,7 +97,7 @@ class Experiment:
     @cached_property
     def trainer(self) -> Trainer:
         data = self.task.training_data.holding_out(self.plan.source_val)
-        trainer = Trainer(self.plan, data, self.backbone, self.cache_dir, self.progress)
+        trainer = Trainer(self.plan, data, self.backbone, self.features, self.progress)
         if self.earlier:
             trainer.adopt_baseline(self.earlier.model)
         return trainer
@@ -110,11 +122,10 @@ def plain(content: Any) -> Any:
 def _earlier_run(settings: Config) -> Run | None:
     """The run that `baseline` names, whose network this one takes over."""
     baseline = settings.get("baseline")
-    if not baseline or baseline in METHODS:
+    if not baseline or is_method(baseline):
         return None
     if not Path(baseline).expanduser().is_dir():
-        methods = ", ".join(name for name in METHODS if name != settings["method"])
-        raise InputError(f"--baseline {baseline} is neither a run directory nor one of {methods}.")
+        raise InputError(f"--baseline {baseline} is neither a run directory nor a method like mcc.")
     run = load_run(baseline)
     settings["baseline"] = str(run.path.resolve())
     for key in NETWORK_SETTINGS:

@@ -21,9 +21,14 @@ from keras_vda.runs.tensorboard import scalar_log
 
 HISTORY_ROWS = 30  # for each stage, at least
 MAX_STEPS_PER_ROW = 100
-CANDIDATE_CHECKPOINTS = 10  # of a stage that selects one
+CANDIDATE_CHECKPOINTS = 10
 SAVING_SHARE = 0.03  # of the time, at most
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def candidate_steps(steps: int) -> list[int]:
+    """Where a stage's checkpoint may be chosen: at even intervals, ending with its last step."""
+    return list(range(steps, 0, -math.ceil(steps / CANDIDATE_CHECKPOINTS)))[::-1]
 
 
 class StageFit(keras.callbacks.Callback):
@@ -31,6 +36,7 @@ class StageFit(keras.callbacks.Callback):
 
     Args:
         judge: Gives the model's label-free score of a name, as it stands.
+        watch: Called with the step at each candidate checkpoint.
 
     Attributes:
         step: How many steps are done.
@@ -45,10 +51,12 @@ class StageFit(keras.callbacks.Callback):
         checkpoint: Path,
         progress: Progress,
         judge: Callable[[str], float],
+        watch: Callable[[int], None] | None = None,
     ) -> None:
         super().__init__()
         self.stage, self.method, self.pairs = stage, method, pairs
         self.checkpoint, self.progress, self.judge = checkpoint, progress, judge
+        self.watch, self._candidates = watch, candidate_steps(stage.steps)
         self.best = checkpoint.with_suffix(".best.npz")
         method.build(keras.tree.map_structure(np.shape, pairs.at_step(0)[0]))
         method.compile(stage.build_optimizer())
@@ -89,14 +97,16 @@ class StageFit(keras.callbacks.Callback):
         if not math.isfinite(loss):
             raise DivergedError(self.stage.name, self.step)
         self.progress.advance(self.stage.name, self.step, self.stage.steps, f"loss {loss:.3f}")
-        interval = math.ceil(self.stage.steps / CANDIDATE_CHECKPOINTS)
-        if self.stage.select and (self.stage.steps - self.step) % interval == 0:
-            self._keep_if_best(self.stage.select)
+        if (self.watch or self.stage.select) and self.step in self._candidates:
+            model = self.model  # on JAX, reading this brings the variables up to date
+            if self.watch:
+                self.watch(self.step)
+            if self.stage.select:
+                self._keep_if_best(model, self.stage.select)
         if self.step == self.stage.steps or self._signal:
             self.method.stop_training = True
 
-    def _keep_if_best(self, name: str) -> None:
-        model = self.model  # on JAX, reading this brings the variables up to date
+    def _keep_if_best(self, model: Method, name: str) -> None:
         score = self.judge(name)
         self._scores = {name: round(score, 6)}
         if score >= self._best_score:

@@ -1,7 +1,6 @@
 """Resolves a user's settings and a recipe into the stages of a run."""
 
 import hashlib
-import inspect
 import json
 import math
 from dataclasses import asdict, dataclass, fields, replace
@@ -18,14 +17,20 @@ from keras_vda.errors import (
     check_positive,
     check_switch,
 )
-from keras_vda.methods import METHODS, InversePowerDecay, Method, PaperSGD
+from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
+from keras_vda.methods.registry import is_method, method_arguments, split_name
 from keras_vda.networks import build_head
 from keras_vda.runs.recipes import FAST, PRESETS, RECIPES, Recipe
 from keras_vda.selection.evidence import SCORES, score_name
 
 REFERENCE = "source-only"
 # The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
-SCHEDULES = {"constant": lambda _: 0.0, "inverse": lambda _: 1e-3, "progress": lambda n: 10 / n}
+SCHEDULES = {
+    "constant": lambda _: 0.0,
+    "inverse": lambda _: 1e-3,
+    "slow-inverse": lambda _: 3e-4,
+    "progress": lambda n: 10 / n,
+}
 NETWORK_SETTINGS = ("backbone", "image_size", "view", "head_style", "bottleneck")
 SHARED_SETTINGS = ("seed", "source_val", *NETWORK_SETTINGS)  # they bear on every stage
 RUN_SETTINGS = ("method", "recipe", "preset", "baseline", "stages", *SHARED_SETTINGS)
@@ -73,7 +78,7 @@ class Stage:
         return self.backbone_rate == 0 and self.augmentation is None
 
     def build_method(self, network: keras.Model) -> Method:
-        return METHODS[self.method](network, **with_steps(self.options, self.steps))
+        return create_method(self.method, network, **with_steps(self.options, self.steps))
 
     def build_optimizer(self) -> keras.Optimizer:
         return PaperSGD(
@@ -158,21 +163,21 @@ class Plan:
         return {k: v for k, v in asdict(self).items() if k != "stages"} | last.settings() | stages
 
 
-def make_plan(given: Config, shorter_domain: int) -> Plan:
-    """Fill in what `given` leaves open from its `recipe`.
+def make_plan(given: Config, shorter_domain: int, benchmark: tuple[str, ...] = ()) -> Plan:
+    """Fill in what `given` leaves open from its `recipe`, as adjusted for the `benchmark`.
 
     `steps` and `batch_size` reach every stage. Other optimiser settings reach the last stage, and
     the source-only stage that matches it unless FixBi lies between. `stages` addresses any by name.
     """
     method, recipe = given["method"], given["recipe"]
-    check_choice("method", method, METHODS)
+    split_name(method)
     check_choice("recipe", recipe, RECIPES)
     preset = _preset(method, given.get("preset"))
-    defaults = RECIPES[recipe].settings(method, preset)
+    defaults = RECIPES[recipe].settings(method, preset, benchmark)
     baseline = given.get("baseline") or defaults.get("baseline")
     if baseline and "baseline" not in defaults:
         raise InputError(f"--baseline is for fixbi; {method} does not start from another model.")
-    if baseline == method:
+    if baseline and is_method(baseline) and split_name(baseline)[0] == split_name(method)[0]:
         raise InputError(f"{method} cannot be its own --baseline, but an earlier run of it can.")
 
     outline = _outline(method, recipe, baseline)
@@ -191,7 +196,8 @@ def make_plan(given: Config, shorter_domain: int) -> Plan:
             reach = (*EVERY_STAGE, *(set(reach) - set(STAGE_SETTINGS)))
         for key in by_stage.get(name, {}):
             check_choice(f"{name} setting", key, setting_names(stage_method))
-        settings = stage_recipe.settings(stage_method, stage_preset) | {"preset": stage_preset}
+        settings = stage_recipe.settings(stage_method, stage_preset, benchmark)
+        settings["preset"] = stage_preset
         settings |= {key: top[key] for key in reach if key in top} | by_stage.get(name, {})
         stages.append(_stage(name, stage_method, start, settings, shorter_domain))
     if recipe == "fast" and not all(stage.frozen for stage in stages):
@@ -214,13 +220,13 @@ def _outline(
     """Each stage's name, method, recipe and starting stage."""
     first = baseline or method
     outline: list[tuple[str, str, Recipe, str | None]] = []
-    for each in dict.fromkeys([REFERENCE, first if first in METHODS else REFERENCE]):
+    for each in dict.fromkeys([REFERENCE, first if is_method(first) else REFERENCE]):
         if recipe == "finetune":
             outline.append((f"{each}-head", each, FAST, None))
         start = f"{each}-head" if recipe == "finetune" else None
         outline.append((each, each, RECIPES[recipe], start))
     if baseline:
-        outline.append((method, method, RECIPES[recipe], first if first in METHODS else "baseline"))
+        outline.append((method, method, RECIPES[recipe], first if is_method(first) else "baseline"))
     return outline
 
 
@@ -250,13 +256,6 @@ def with_steps(options: Config, steps: int) -> Config:
     return arguments
 
 
-def method_arguments(method: str) -> Config:
-    """The method's constructor arguments that have defaults, inherited ones included."""
-    classes = [cls for cls in reversed(METHODS[method].__mro__) if issubclass(cls, Method)]
-    parameters = [p for cls in classes for p in inspect.signature(cls.__init__).parameters.values()]
-    return {p.name: p.default for p in parameters if p.default is not p.empty}
-
-
 def setting_names(method: str, stage: bool = True) -> tuple[str, ...]:
     arguments = [name for name in method_arguments(method) if name != "preset"]
     shares = [name.replace("_steps", "_share") for name in arguments if name.endswith("_steps")]
@@ -264,6 +263,7 @@ def setting_names(method: str, stage: bool = True) -> tuple[str, ...]:
 
 
 def _preset(method: str, chosen: str | None) -> str | None:
+    method = split_name(method)[0]
     if method not in PRESETS:
         if chosen:
             raise InputError(f"--preset is for {' and '.join(PRESETS)}; {method} has none.")

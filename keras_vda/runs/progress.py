@@ -83,6 +83,32 @@ class ConsoleProgress(Progress):
             self._width = 0
 
 
+class StudyProgress(ConsoleProgress):
+    """For many runs in a row: each message once, and in a log no meter of a short activity."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+        self._since: tuple[str, float] = ("", 0.0)
+
+    def note(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            super().note(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warned:
+            super().warn(message)
+
+    def advance(self, activity: str, done: int, total: int, detail: str = "") -> None:
+        if self._since[0] != activity:
+            self._since = activity, time.monotonic()
+        if time.monotonic() - self._since[1] > (1 if self.stream.isatty() else LOG_INTERVAL_S):
+            super().advance(activity, done, total, detail)
+        if done == total:
+            self._since = "", 0.0
+
+
 def printable(text: str) -> str:
     """A file's name must not be able to steer the terminal."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)

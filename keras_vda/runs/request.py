@@ -1,20 +1,21 @@
 """Checks what the user asked for, and finds the data that it names."""
 
 import os
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_vda.common import Config
-from keras_vda.data.benchmarks import BENCHMARKS
+from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
+from keras_vda.data.benchmarks import Benchmark, find_benchmark
 from keras_vda.data.domains import Domain, checked
 from keras_vda.data.locations import data_folder
 from keras_vda.data.spill import open_domain
 from keras_vda.data.tasks import Task
 from keras_vda.data.tfds import TFDS_PREFIX
-from keras_vda.errors import InputError, check_choice, check_switch
+from keras_vda.errors import InputError, check_switch
 from keras_vda.runs.progress import Progress
 
 IN_MEMORY = "(in memory)"
@@ -44,10 +45,12 @@ class DataRequest:
         if self.task and (self.source or self.target):
             raise InputError("Give either --task or --source and --target, not both.")
         if self.task:
-            self.dataset = self.dataset or "office31"
-            check_choice("dataset", self.dataset, BENCHMARKS)
-            self.task = str(self.task).upper()
-            BENCHMARKS[self.dataset].parse_task(self.task)
+            benchmark = find_benchmark(self.dataset or "office31")
+            self.dataset, self.task = benchmark.name, benchmark.task_name(str(self.task))
+            if self.partial and not benchmark.partial_classes:
+                raise InputError(f"{benchmark.title} has no partial tasks.")
+            if self.data_dir == TFDS_PREFIX and not benchmark.test_sizes:
+                raise InputError(f"TFDS has DomainNet, but not {benchmark.title}.")
         elif not (self.source and self.target):
             raise InputError(
                 "Say what to train on: --source and --target, or a benchmark's --task such as A-W."
@@ -56,6 +59,13 @@ class DataRequest:
             raise InputError(
                 "--partial and --dataset go with --task. Your own target needs neither."
             )
+
+    def benchmark_keys(self) -> tuple[str, ...]:
+        """The adjustments of a recipe that apply."""
+        if not (self.task and self.dataset):
+            return ()
+        several = "," in self.task.partition("-")[0]
+        return (self.dataset, *[f"{self.dataset} multi-source"] * several)
 
     def default_recipe(self) -> str:
         device = str((keras.ops.ones(()) + 1).device).lower()  # where the backend computes
@@ -68,13 +78,17 @@ class DataRequest:
             named = zip(side, names, strict=True)
             return [open_domain(*each, cache_dir, self.root, self.class_names) for each in named]
 
-        if self.task and self.dataset:
-            benchmark, folder = BENCHMARKS[self.dataset], data_folder(self.data_dir)
-            sources, targets = benchmark.read_task(self.task, folder, self.partial, progress.note)
+        benchmark = find_benchmark(self.dataset) if self.dataset else None
+        if benchmark:
+            sources, targets, tests = self._read_benchmark(benchmark, cache_dir, progress)
         else:
             sources, targets = opened(self.source, "source"), opened(self.target, "target")
-        sides = [sources, targets, opened(self.target_val, "target_val")]
-        Task(*sides)  # refuse wrong classes before decoding every image
+            tests = []
+        validation = opened(self.target_val, "target_val")
+        sides = [sources, tests or targets, validation, targets if tests else []]
+        Task(
+            sources, tests or targets, validation
+        )  # refuse wrong classes before decoding every image
         total = sum(len(domain) for side in sides for domain in side)
         done = 0
 
@@ -83,7 +97,27 @@ class DataRequest:
             done += images
             progress.advance("checking images", done, total)
 
-        return Task(*([checked(domain, self.strict, count) for domain in side] for side in sides))
+        sides = [[checked(domain, self.strict, count) for domain in side] for side in sides]
+        return Task(sides[0], sides[1], sides[2], sides[3], bool(benchmark and benchmark.by_class))
+
+    def _read_benchmark(
+        self, benchmark: Benchmark, cache_dir: Path, progress: Progress
+    ) -> TaskDomains:
+        assert self.task is not None
+        if self.data_dir != TFDS_PREFIX:
+            files = BenchmarkFiles(benchmark, data_folder(self.data_dir), progress.note)
+            return files.read_task(self.task, self.partial)
+
+        def split(name: str, which: str) -> Domain:
+            address = f"{TFDS_PREFIX}{benchmark.name}/{name}:{which}"
+            return replace(open_domain(address, name, cache_dir, None, None), name=name)
+
+        sources, targets = benchmark.parse_task(self.task)
+        return TaskDomains(
+            [split(name, "train") for name in sources],
+            [split(name, "train") for name in targets],
+            [split(name, "test") for name in targets],
+        )
 
     def settings(self) -> Config:
         """With absolute paths, so that `--config` works from any folder."""

@@ -1,5 +1,6 @@
 """Trains a plan's stages, and scores images with their results. It sees no target label."""
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 from keras import ops
 
 from keras_vda.common import Array, Config
-from keras_vda.data.features import BATCH_SIZE, FeatureCache, predict_padded
+from keras_vda.data.features import BATCH_SIZE, FeatureStore, predict_padded
 from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import ArrayTable, FileTable
 from keras_vda.data.tasks import Images, TrainingData
@@ -46,25 +47,25 @@ class Trainer:
         plan: Plan,
         data: TrainingData,
         pretrained: keras.Model,
-        cache_dir: Path,
+        features: FeatureStore,
         progress: Progress,
     ) -> None:
-        self.plan, self.data, self.cache_dir, self.progress = plan, data, cache_dir, progress
+        self.plan, self.data, self.features, self.progress = plan, data, features, progress
         self.pretrained = pretrained
         self.adopted: dict[str, Trained] = {}
-        self._caches: dict[int, FeatureCache] = {}
-
-    @property
-    def features_computed(self) -> int:
-        return sum(cache.computed for cache in self._caches.values())
 
     def adopt_baseline(self, model: keras.Model) -> None:
         self.adopted["baseline"] = Trained([first_member(model)], self.plan.stages[-1].frozen)
 
     def train(
-        self, stage: Stage, start: Member | None, checkpoint: Path, log_dir: Path | None = None
+        self,
+        stage: Stage,
+        start: Member | None,
+        checkpoint: Path,
+        log_dir: Path | None = None,
+        watch: Callable[[int, Trained], None] | None = None,
     ) -> Trained:
-        return self.fit(stage, self.build(stage, start), start, checkpoint, log_dir)
+        return self.fit(stage, self.build(stage, start), start, checkpoint, log_dir, watch)
 
     def build(self, stage: Stage, start: Member | None) -> Method:
         """The stage's model before its first step."""
@@ -79,8 +80,12 @@ class Trainer:
         start: Member | None,
         checkpoint: Path,
         log_dir: Path | None = None,
+        watch: Callable[[int, Trained], None] | None = None,
     ) -> Trained:
-        """Train what `build` gave, or restore it as far as `checkpoint` goes."""
+        """Train what `build` gave, or restore it as far as `checkpoint` goes.
+
+        `watch` is shown the step and the model at each candidate checkpoint.
+        """
         backbone = start.backbone if start else self.pretrained
         trained = Trained(members_of(method, backbone), stage.frozen)
         pairs = self._pairs(stage, backbone)
@@ -88,7 +93,8 @@ class Trainer:
         def judge(score: str) -> float:
             return self.evidence(trained).scores([score])[score]
 
-        fit = StageFit(stage, method, pairs, checkpoint, self.progress, judge)
+        show = (lambda step: watch(step, trained)) if watch else None
+        fit = StageFit(stage, method, pairs, checkpoint, self.progress, judge, show)
         restored = fit.step
         if 0 < restored < stage.steps:
             self.progress.note(f"Resuming {stage.name} at step {restored}")
@@ -159,11 +165,9 @@ class Trainer:
     def _features(self, backbone: keras.Model, images: Images, cached: bool) -> Array:
         size, view = self.plan.image_size, self.plan.view
         if cached:
-            if id(backbone) not in self._caches:
-                folder = self.cache_dir / "features"
-                self._caches[id(backbone)] = FeatureCache(folder, backbone, size, view)
+            cache = self.features.cache(backbone, size, view)
             advance = partial(self.progress.advance, "features")
-            return self._caches[id(backbone)].features(images.paths, images.digests, advance)
+            return cache.features(images.paths, images.digests, advance)
         batches = []
         for first in range(0, len(images), BATCH_SIZE):
             paths = images.paths[first : first + BATCH_SIZE]

@@ -37,7 +37,7 @@ class SearchDirectory:
         self.workers = path / "workers"
 
     def holds(self, config: Config, overwrite: bool = False) -> bool:
-        """Whether this is the search that `config` describes. Refuses to take over anything else."""
+        """Whether this is the search that `config` describes. Refuses anything else."""
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file; a search needs a directory.")
         if not self.config.exists():

@@ -10,9 +10,10 @@ import keras_tuner
 from keras_vda.common import Config
 from keras_vda.data.pairing import Pairs
 from keras_vda.errors import check_choice, check_count, check_positive
-from keras_vda.methods import METHODS, InversePowerDecay, Method, PaperSGD
+from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
+from keras_vda.methods.registry import method_arguments, search_space
 from keras_vda.networks import build_head
-from keras_vda.runs.plan import method_arguments, setting_names, with_steps
+from keras_vda.runs.plan import setting_names, with_steps
 from keras_vda.search.oracles import LENGTH_SHARE
 from keras_vda.search.spaces import overlaid, rate_range
 from keras_vda.search.tuner import LabelFreeHyperModel, check_space
@@ -23,7 +24,7 @@ class MethodHyperModel(LabelFreeHyperModel):
     """For `keras_vda.search.Tuner`, or for a stock KerasTuner tuner with this one's `objective`.
 
     Args:
-        method: A name from `METHODS`.
+        method: A name that `--method` takes.
         build_network: Returns a new network for each trial; for FixBi, the adapted one.
         pairs: The `vda.pair` to train on.
         epochs: The length of a trial.
@@ -50,13 +51,12 @@ class MethodHyperModel(LabelFreeHyperModel):
         seed: int = 0,
         **arguments: Any,
     ) -> None:
-        check_choice("method", method, METHODS)
         check_count("epochs", epochs)
         self.method, self.build_network, self.pairs = method, build_network, pairs
         self.epochs, self.seed, self.arguments = epochs, seed, arguments
         self.optimizer = optimizer or (lambda rate: PaperSGD(InversePowerDecay(rate)))
         self.scores = LabelFreeScores(pairs, objective, source_val)
-        declared = METHODS[method].search_space | {"learning_rate": rate_range(learning_rate)}
+        declared = search_space(method) | {"learning_rate": rate_range(learning_rate)}
         space = overlaid(declared, space)
         for name in space:
             check_choice("setting", name, ["learning_rate", *setting_names(method, stage=False)])
@@ -82,6 +82,6 @@ class MethodHyperModel(LabelFreeHyperModel):
         check_positive("learning_rate", rate)
         steps = epochs * len(self.pairs)
         arguments = with_steps(self.arguments, steps) | with_steps(settings, steps)
-        model = METHODS[self.method](network, **arguments)
+        model = create_method(self.method, network, **arguments)
         model.compile(self.optimizer(rate))
         return model

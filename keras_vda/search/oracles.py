@@ -1,9 +1,9 @@
 """KerasTuner's four oracles, made to start from the defaults and to survive any interruption."""
 
-import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, count, product
 from pathlib import Path
 from typing import Any
 
@@ -112,7 +112,7 @@ class Durable(keras_tuner.Oracle):
 
     def _draws(self) -> Iterator[Config]:
         space = self.hyperparameters.space
-        seeds = itertools.count(self.seed * 1_000_003 + len(self.trials) * MAX_DRAWS * len(space))
+        seeds = count(self.seed * 1_000_003 + len(self.trials) * MAX_DRAWS * len(space))
         return ({hp.name: hp.random_sample(next(seeds)) for hp in space} for _ in range(MAX_DRAWS))
 
 
@@ -132,7 +132,7 @@ class BayesianOracle(Durable, keras_tuner.oracles.BayesianOptimizationOracle):
         proposal = super().propose(trial_id)["values"]
         for trial in disqualified:
             trial.score = -math.inf
-        return self._first_untried(itertools.chain([proposal] if proposal else [], self._draws()))
+        return self._first_untried(chain([proposal] if proposal else [], self._draws()))
 
 
 class GridOracle(Durable, keras_tuner.oracles.GridSearchOracle):
@@ -141,7 +141,7 @@ class GridOracle(Durable, keras_tuner.oracles.GridSearchOracle):
     space: Config
 
     def propose(self, trial_id: str) -> Config:
-        combinations = itertools.product(*map(grid_values, self.space.values()))
+        combinations = product(*map(grid_values, self.space.values()))
         return self._first_untried(
             dict(zip(self.space, each, strict=True)) for each in combinations
         )
@@ -161,6 +161,8 @@ class HyperbandOracle(Durable, keras_tuner.oracles.HyperbandOracle):
     def propose(self, trial_id: str) -> Config:
         proposal = super().propose(trial_id)
         if values := proposal.get("values"):
+            if values["tuner/round"] == 0:  # the added entry hides repeats from the stock check
+                values |= self._first_untried(chain([values], self._draws()))["values"] or {}
             values[LENGTH_SHARE] = values["tuner/epochs"] / self.max_epochs
         return proposal
 

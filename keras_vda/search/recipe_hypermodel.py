@@ -9,7 +9,8 @@ import keras_tuner
 
 from keras_vda.common import Array, Config
 from keras_vda.errors import check_choice
-from keras_vda.methods import METHODS, Method
+from keras_vda.methods import Method
+from keras_vda.methods.registry import search_space
 from keras_vda.runs.ensemble import Member
 from keras_vda.runs.plan import STAGE_SETTINGS, Plan, Stage, setting_names
 from keras_vda.runs.stages import Trained, Trainer
@@ -21,7 +22,7 @@ from keras_vda.search.tuner import LabelFreeHyperModel, check_space
 def space_of(plan: Plan, given: Config | None) -> Config:
     """The method's space and a range of rates around the recipe's, under the user's entries."""
     rate = rate_range(plan.stages[-1].learning_rate)
-    space = overlaid(METHODS[plan.method].search_space | {"learning_rate": rate}, given)
+    space = overlaid(search_space(plan.method) | {"learning_rate": rate}, given)
     for name in space:
         check_choice(f"{plan.method} setting to search", name, setting_names(plan.method))
     check_space(space, lambda settings: varied(plan, settings))

@@ -8,7 +8,7 @@ import numpy as np
 from keras_vda.common import Config
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.files import write_atomically, write_csv
-from keras_vda.reporting.metrics import accuracy
+from keras_vda.reporting.metrics import task_accuracy
 from keras_vda.runs.plan import REFERENCE
 from keras_vda.runs.run import Run
 from keras_vda.search.directory import Candidate, SearchDirectory
@@ -54,8 +54,8 @@ def table(
 ) -> list[Config]:
     """The one place in a search that reads target labels, once the choice is made."""
     row_of = {digest: row for row, digest in enumerate(task.training_data.target.digests)}
-    rows = [row_of[digest] for digest in images_of(task.targets).digests]
-    labels = task.labels(task.targets)
+    rows = [row_of[digest] for digest in images_of(task.adapted_to).digests]
+    labels = task.labels(task.adapted_to)
     searched = dict.fromkeys([*defaults, *(key for each in candidates for key in each.settings)])
     scores = [name for name in (*SCORES, ENSV) if any(name in c.scores for c in candidates)]
     records = []
@@ -64,7 +64,9 @@ def table(
         finite = {name: value for name, value in each.scores.items() if math.isfinite(value)}
         truth = None
         if not each.failure:
-            truth = accuracy(labels, np.argmax(directory.predictions(each), axis=1)[rows])
+            truth = task_accuracy(
+                task, labels, np.argmax(directory.predictions(each), axis=1)[rows]
+            )
         records.append(
             {"trial": each.name, "status": status(each), "chosen": each is chosen}
             | {name: settings.get(name) for name in searched}

@@ -1,6 +1,5 @@
 """The tuner, and what it asks of a hypermodel."""
 
-import gc
 import os
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import replacing, write_json
 from keras_vda.runs.directory import differences, read_json
 from keras_vda.runs.experiment import plain
+from keras_vda.runs.memory import release_memory
 from keras_vda.search.oracles import IS_DEFAULTS, ORACLES, GridOracle
 from keras_vda.search.spaces import declare
 
@@ -133,15 +133,3 @@ def check_space(space: Config, build: Callable[[Config], object]) -> None:
     for name, entry in space.items():
         for value in entry if isinstance(entry, list) else (entry["min"], entry["max"]):
             build(declare(keras_tuner.HyperParameters(), {name: [value]}, {}))
-
-
-def release_memory() -> None:
-    """Each backend holds on to the compiled steps of models that are gone."""
-    policy = keras.config.dtype_policy()
-    keras.utils.clear_session(free_memory=False)
-    keras.config.set_dtype_policy(policy)
-    if keras.backend.backend() == "jax":
-        import jax
-
-        jax.clear_caches()
-    gc.collect()

@@ -56,7 +56,7 @@ class LabelFreeScores(keras.callbacks.Callback):
 
     def measure(self, model: keras.Model) -> dict[str, float]:
         """The scores of a method, or of a network that returns logits."""
-        taps = [feature_tap(network) for network in getattr(model, "networks", [model])]
+        taps = [feature_tap(network) for network in getattr(model, "voters", [model])]
 
         def observe(batch: Any) -> Observation:
             batch = keras.tree.map_structure(_as_tensor, batch)

@@ -1,0 +1,1 @@
+"""The papers' tables and figures: many short runs that share their data and their stages."""

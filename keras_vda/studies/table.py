@@ -1,0 +1,119 @@
+"""Methods × tasks × seeds."""
+
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from keras_vda.common import Config
+from keras_vda.data.benchmarks import find_benchmark
+from keras_vda.data.tasks import Task
+from keras_vda.errors import InputError, check_choice, check_count
+from keras_vda.files import write_atomically, write_csv
+from keras_vda.runs.checkpoints import DivergedError
+from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.progress import Progress
+from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
+from keras_vda.studies import formats
+from keras_vda.studies.grid import Grid, Trace, Variant
+from keras_vda.studies.published import published
+from keras_vda.studies.sheet import Result, Sheet
+from keras_vda.studies.variants import SETS, plain
+
+DEFAULT_METHODS = ("source-only", "mcc", "fixbi")
+
+
+class Layout(NamedTuple):
+    title: str
+    tasks: dict[str, Config]  # the settings of each column
+    scenario: str
+
+
+def make_table(
+    settings: Config,
+    out: Path,
+    variants: list[Variant],
+    sets: list[str],
+    tasks: list[str],
+    scenario: str | None,
+    seeds: int,
+    score: str | None,
+    cache_dir: str | None,
+    progress: Progress,
+) -> Sheet:
+    """Train what is missing in `out`, and write the table there in every format."""
+    check_count("seeds", seeds)
+    for name in sets:
+        check_choice("set of rows", name, SETS)
+    rows = {each.label: each for each in (*variants, *(v for name in sets for v in SETS[name]))}
+    variants = list(rows.values()) or plain(*DEFAULT_METHODS)
+    layout, first_seed = _layout(settings, tasks, scenario), settings.get("seed", 0)
+    grid = Grid(out, settings, score_name(score or DEFAULT_SCORE), cache_dir, progress)
+    for task in layout.tasks.values():
+        grid.check(variants, task)
+
+    results, seed_range = [], range(first_seed, first_seed + seeds)
+    cells = [
+        (name, seed, each) for name in layout.tasks for seed in seed_range for each in variants
+    ]
+    with RunDirectory(out).locked():
+        for done, (name, seed, variant) in enumerate(cells, 1):
+            experiment = grid.experiment(variant, layout.tasks[name], seed)
+            title = f"{done}/{len(cells)} {name}, {variant.label}, seed {seed}"
+            try:
+                trace = grid.trace(experiment)
+            except DivergedError:
+                progress.warn(f"{title}: the loss was not finite, so it has no figure.")
+                continue
+            own = list(_results(variant.label, name, seed, trace, experiment.task))
+            progress.note(f"{title}: {own[0].last:.1f} %")
+            results += own
+        plan, dataset = experiment.plan, experiment.request.dataset
+        papers = {
+            each.label: dataset and published(find_benchmark(dataset), layout.scenario, each.label)
+            for each in variants
+        }
+        sheet = Sheet(
+            f"{layout.title}: {plan.recipe} recipe, {plan.backbone} at {plan.image_size} px",
+            grid.score,
+            list(papers),
+            list(layout.tasks),
+            list(seed_range),
+            results,
+            {label: paper for label, paper in papers.items() if paper},
+        )
+        write_atomically(out / "table.md", formats.markdown(sheet))
+        write_atomically(out / "table.tex", formats.latex(sheet))
+        write_csv(out / "table.csv", formats.csv_rows(sheet))
+        write_csv(out / "runs.csv", [Result._fields, *results])
+    return sheet
+
+
+def _layout(settings: Config, tasks: list[str], scenario: str | None) -> Layout:
+    if settings.get("source") or settings.get("target"):
+        if tasks or scenario:
+            raise InputError("Give either --task or --scenario, or --source and --target.")
+        return Layout("Your images", {"target": {}}, "closed")
+    benchmark = find_benchmark(settings.get("dataset") or "office31")
+    scenario = scenario or "closed"
+    partial = bool(settings.get("partial")) or scenario.endswith("partial")
+    names = [benchmark.task_name(task) for task in tasks] or benchmark.tasks(scenario)
+    sources, targets = benchmark.parse_task(names[0])
+    kind = ["multi-source"] * (len(sources) > 1) + ["multi-target"] * (len(targets) > 1)
+    scenario = "-".join(kind + ["partial"] * partial) or "closed"
+    title = f"{benchmark.title}, {scenario}" + " (mean of the classes)" * benchmark.by_class
+    shared = {"dataset": benchmark.name, "partial": partial}
+    return Layout(title, {name: shared | {"task": name} for name in names}, scenario)
+
+
+def _results(label: str, name: str, seed: int, trace: Trace, task: Task) -> Iterator[Result]:
+    """For the whole target, and then for each of its domains if it has several."""
+    overall = trace.accuracies(task)
+    checkpoints = [-1, trace.chosen, int(overall.argmax())]
+    yield Result(label, name, "", seed, *overall[checkpoints].tolist())
+    if len(task.targets) > 1:
+        spans = pairwise(accumulate(map(len, task.targets), initial=0))
+        for domain, span in zip(task.targets, spans, strict=True):
+            if (task.labels([domain]) >= 0).any():
+                own = trace.accuracies(task, slice(*span))[checkpoints]
+                yield Result(label, name, domain.name, seed, *own.tolist())
