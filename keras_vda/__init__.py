@@ -28,6 +28,7 @@ from keras_vda.methods import (
     regularizers,
 )
 from keras_vda.networks import Classifier
+from keras_vda.reporting import diagnostics
 from keras_vda.runs.progress import Progress
 from keras_vda.runs.run import Prediction, Run, load_run
 from keras_vda.runs.training import train
@@ -62,6 +63,7 @@ __all__ = [
     "Run",
     "SourceOnly",
     "create_method",
+    "diagnostics",
     "load_run",
     "losses",
     "pair",

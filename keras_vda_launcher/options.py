@@ -103,7 +103,7 @@ training = together(
     click.option(
         "--select",
         metavar="SCORE",
-        help="Keep the checkpoint with the best label-free score, such as class_ami, not the last.",
+        help="Keep the checkpoint with the best label-free score, such as neighbor_agreement.",
     ),
     click.option(
         "--set",

@@ -19,7 +19,7 @@ WIDE = Path(__file__).parents[1] / "tuning" / "wide.yaml"
 
 @click.command(help=__doc__)
 @click.option("--trials", default=20)
-@click.option("--first-seed", default=0, help="Each task has the next one.")
+@click.option("--first-seed", default=10, help="Each task has the next one.")
 @click.option("--out", default="runs/scores", type=click.Path(path_type=Path))
 def main(trials: int, first_seed: int, out: Path) -> None:
     for partial in (False, True):

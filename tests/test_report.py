@@ -25,7 +25,7 @@ def metrics_of(studio, before, after, labelled=True):
     if not labelled:
         target.labels[:] = [None] * len(target)
     reference, adapted = (
-        Snapshot(np.eye(3)[each], None, None, {DEFAULT_SCORE: (each == TRUTH).mean()})
+        Snapshot(np.eye(3)[each], [], [], {DEFAULT_SCORE: (each == TRUTH).mean()})
         for each in (before, after)
     )
     return Outcome(Task([source], [target]), adapted, reference, None, []).metrics()

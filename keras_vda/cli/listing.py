@@ -7,6 +7,8 @@ from keras_vda.methods.regularizers import REGULARIZERS
 from keras_vda.networks import BACKBONES
 from keras_vda.runs.plan import STAGE_SETTINGS
 from keras_vda.selection import SCORES
+from keras_vda.studies.figures import FIGURES
+from keras_vda.studies.variants import SETS
 
 
 def main() -> None:
@@ -19,6 +21,8 @@ def main() -> None:
         print(f"  {name:<14}{', '.join(own)}")
     print(f"\nSettings of every stage (--set):\n  {', '.join(STAGE_SETTINGS)}")
     print(f"\nLabel-free scores (--select, --objective):\n  {', '.join(SCORES)}; in a search, ensv")
+    print(f"\nRows of `table` (--rows):\n  {', '.join(SETS)}")
+    print(f"\nFigures of `figures`:\n  {', '.join(FIGURES)}")
     print("\nBackbones (--backbone):")
     for name, address in BACKBONES.items():
         print(f"  {name:<14}{address}")

@@ -58,7 +58,7 @@ def fetch_file(url: str, checksum: str | None, file: Path) -> None:
 
 
 def unpack(archive: Path, folder: Path, check: Callable[[Path], None]) -> None:
-    """Move the archive's content into `folder` if `check` finds no fault, and delete the archive."""
+    """Move the archive's content into `folder` if `check` finds no fault, and delete it."""
     with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".unpacking-") as scratch:
         try:
             if zipfile.is_zipfile(archive):

@@ -7,7 +7,8 @@ import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
-from keras_vda.data.tasks import Task
+from keras_vda.data.tasks import Task, images_of
+from keras_vda.reporting import diagnostics
 from keras_vda.reporting.metrics import accuracy, classification_figures, paired_gain, task_accuracy
 from keras_vda.selection import DEFAULT_SCORE, SCORES
 from keras_vda.selection.collapse import (
@@ -101,6 +102,7 @@ class Outcome:
             },
             "per_class": figures["per_class"],
             "scores": self._scores(),
+            "diagnostics": self._diagnostics(),
             "warnings": self.task.warnings() + self._warnings(),
             "classes": names,
         }
@@ -119,6 +121,23 @@ class Outcome:
             | stored_scores(self.reference.scores, "source_only_")
             | {name: round(float(value), 4) for name, value in scores.items()}
         )
+
+    def _diagnostics(self) -> Config:
+        task, found = self.task, {}
+        data, digests = task.training_data, images_of(task.adapted_to).digests
+        label_of = dict(zip(digests, task.labels(task.adapted_to), strict=True))
+        for prefix, snapshot in (("", self.adapted), ("source_only_", self.reference)):
+            source, target = snapshot.source_embedding, snapshot.target_embedding
+            if min(len(source), len(target)) < diagnostics.FEWEST_ROWS:
+                break
+            found[f"{prefix}proxy_a_distance"] = diagnostics.proxy_a_distance(source, target)
+            labels = np.array([label_of[digest] for digest in data.target.digests[: len(target)]])
+            known = labels != UNLABELLED
+            if known.sum() >= diagnostics.FEWEST_ROWS and len(set(labels[known])) > 1:
+                found[f"{prefix}ideal_joint_error"] = diagnostics.ideal_joint_error(
+                    source, data.source_labels[: len(source)], target[known], labels[known]
+                )
+        return {name: round(value, 4) for name, value in found.items()}
 
     def _collapse(self) -> str | None:
         if is_one_class(self.after):

@@ -13,10 +13,10 @@ from matplotlib.figure import Figure
 from keras_vda.common import Array, Config
 from keras_vda.data.images import UnreadableImageError, read_image
 from keras_vda.reporting import plots
+from keras_vda.reporting.diagnostics import error_matrix
 from keras_vda.reporting.metrics import (
     classification_figures,
     commonest_confusions,
-    confusion_matrix,
 )
 from keras_vda.reporting.outcome import Outcome
 from keras_vda.selection import DEFAULT_SCORE, SCORES
@@ -40,6 +40,7 @@ def render(template: str, **content: Any) -> str:
 def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
     method, skipped = config["method"], outcome.task.skipped
     snapshots = {"source-only": outcome.reference, method: outcome.adapted}
+    mixing = [row for row in outcome.history if "threshold_sd" in row]
     confidence = outcome.after.max(axis=1)
     changed = np.flatnonzero(outcome.before.argmax(1) != outcome.after.argmax(1))
     return render(
@@ -55,6 +56,7 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
             stage: picture(plots.loss_curves(list(rows)))
             for stage, rows in groupby(outcome.history, lambda row: row["stage"])
         },
+        threshold=picture(plots.threshold_curve(mixing)) if mixing else None,
         confidence=picture(
             plots.confidence_histogram({method: outcome.after} | {"source-only": outcome.before})
         ),
@@ -93,7 +95,7 @@ def _labelled(outcome: Outcome, method: str) -> Config | None:
         "after": figures[1],
         "confusions": commonest_confusions(figures[1]["confusion"], names, limit=5),
         "matrices": {
-            name: picture(plots.confusion_image(confusion_matrix(labels, predicted, len(names))))
+            name: picture(plots.error_matrices({"": error_matrix(labels, predicted, len(names))}))
             for name, predicted in {"source-only": before, method: after}.items()
         },
     }

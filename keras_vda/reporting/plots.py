@@ -1,9 +1,11 @@
-"""The report's figures. None draws a user's text, which only the browser has the fonts for."""
+"""Figures. The report's draw no text of a user's, which only the browser has the fonts for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.manifold import TSNE
@@ -44,6 +46,13 @@ def confidence_histogram(probabilities: dict[str, Array]) -> Figure:
 
 def domain_map(source: Array, target: Array) -> Figure:
     """A t-SNE map of both domains' features."""
+    figure, axes = canvas()
+    draw_domains(axes, source, target)
+    figure.legend(frameon=False, fontsize=8, ncols=2, loc="outside upper center")
+    return figure
+
+
+def draw_domains(axes: Axes, source: Array, target: Array) -> None:
     features = np.concatenate([source, target])
     points = np.zeros((len(features), 2))
     if np.ptp(features, axis=0).any():  # t-SNE cannot place points that are all the same
@@ -51,31 +60,74 @@ def domain_map(source: Array, target: Array) -> Figure:
         start = "pca" if features.shape[1] > 1 else "random"
         tsne = TSNE(perplexity=perplexity, init=start, max_iter=500, random_state=0)
         points = tsne.fit_transform(features)
-    figure, axes = canvas()
     (x, y), count = points.T, len(source)
     axes.scatter(x[:count], y[:count], s=16, color=SOURCE, alpha=0.7, lw=0, label="source")
     axes.scatter(x[count:], y[count:], s=14, color=AFTER, marker="x", lw=0.9, label="target")
     axes.set_axis_off()
+
+
+def error_matrices(matrices: Mapping[str, Array]) -> Figure:
+    """Each `error_matrix` under its title. Classes go by their number."""
+    figure, row = panels(len(matrices), (4.4, 4.0) if len(matrices) == 1 else (3.2, 3.2))
+    for axes, (title, shares) in zip(row, matrices.items(), strict=True):
+        # A root scale, or scattered errors would be too faint to see.
+        image = axes.imshow(shares, cmap="Blues", norm=PowerNorm(0.5, 0, 1))
+        axes.set(xlabel="predicted class", ylabel="true class", title=title)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(8, integer=True))
+    figure.colorbar(image, ax=row, shrink=0.7, format=PercentFormatter(1))
+    return figure
+
+
+def curves(lines: Mapping[str, tuple[Sequence[int], Sequence[float]]], label: str) -> Figure:
+    """Values by step, such as each method's accuracy as it converges."""
+    figure, axes = canvas()
+    for name, (steps, values) in lines.items():
+        axes.plot(steps, values, label=name, marker=".", markersize=4, linewidth=1.2)
+    axes.set(xlabel="step", ylabel=label)
+    figure.legend(frameon=False, fontsize=8, ncols=4, loc="outside upper center")
+    return figure
+
+
+def threshold_curve(rows: Sequence[Config]) -> Figure:
+    """FixBi's confidence thresholds, from its history."""
+    steps, titles = [row["step"] for row in rows], {"sd": "source", "td": "target"}
+    lines = {
+        f"{title}-dominant": (steps, [row[f"threshold_{side}"] for row in rows])
+        for side, title in titles.items()
+    }
+    return curves(lines, "confidence threshold")
+
+
+def bars(measures: Mapping[str, Mapping[str, float]]) -> Figure:
+    """A panel for each measure, with a bar for each method."""
+    figure, row = panels(len(measures), (4.2, 2.8))
+    for axes, (title, values) in zip(row, measures.items(), strict=True):
+        axes.bar_label(axes.bar(list(values), list(values.values()), color=AFTER), fmt="%.2f")
+        axes.set(title=title, ymargin=0.12)
+    return figure
+
+
+def class_bars(class_names: Sequence[str], accuracies: Mapping[str, Array]) -> Figure:
+    figure, (axes,) = panels(1, (7.0, 3.4))
+    places, width = np.arange(len(class_names)), 0.8 / len(accuracies)
+    for i, (name, values) in enumerate(accuracies.items()):
+        axes.bar(places + (i + 0.5) * width - 0.4, values, width, label=name)
+    axes.set_xticks(places, class_names, rotation=30, ha="right", parse_math=False)
+    axes.set(ylabel="accuracy (%)")
     figure.legend(frameon=False, fontsize=8, ncols=2, loc="outside upper center")
     return figure
 
 
-def confusion_image(confusion: Array) -> Figure:
-    """Rows are scaled to sum to one. Classes go by their number."""
-    figure = Figure(figsize=(4.4, 4.0), layout="constrained")
-    axes = figure.subplots()
-    shares = confusion / confusion.sum(axis=1, keepdims=True).clip(1)
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1)
-    axes.set(xlabel="predicted class", ylabel="true class")
-    for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_locator(MaxNLocator(12, integer=True))
-    figure.colorbar(image, shrink=0.7, format=PercentFormatter(1))
-    return figure
+def panels(count: int, size: tuple[float, float], **options: Any) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(count * size[0], size[1]), layout="constrained")
+    row = list(figure.subplots(1, count, squeeze=False, **options)[0])
+    for axes in row:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=8)
+    return figure, row
 
 
 def canvas() -> tuple[Figure, Axes]:
-    figure = Figure(figsize=SIZE, layout="constrained")
-    axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=8)
+    figure, (axes,) = panels(1, SIZE)
     return figure, axes

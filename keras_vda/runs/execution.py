@@ -14,7 +14,7 @@ from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
 from keras_vda.runs.ensemble import assemble
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.plan import Plan
-from keras_vda.runs.stages import Trained, Trainer
+from keras_vda.runs.stages import Trained
 
 EMBEDDED_IMAGES = 300  # of each side, for the report's map
 
@@ -42,10 +42,10 @@ def execute(
         trained[stage.name] = trainer.train(stage, start, checkpoint, log_dir)
 
     scored = images_of([*task.targets, *task.validation])
-    adapted = reference = reference or _snapshot(trainer, trained[plan.reference.name], scored)
+    adapted = reference = reference or _snapshot(experiment, trained[plan.reference.name], scored)
     if plan.reference is not last:
         unadapted = reference.probabilities[: sum(map(len, task.targets))]
-        adapted = _snapshot(trainer, trained[last.name], scored, unadapted)
+        adapted = _snapshot(experiment, trained[last.name], scored, unadapted)
     starting = None
     if plan.baseline and last.starts_from:
         starting = trainer.probabilities(trained[last.starts_from], scored)
@@ -84,10 +84,11 @@ def _inherited_reference(experiment: Experiment, config: Config) -> Snapshot | N
 
 
 def _snapshot(
-    trainer: Trainer, trained: Trained, scored: Images, unadapted: Array | None = None
+    experiment: Experiment, trained: Trained, scored: Images, unadapted: Array | None = None
 ) -> Snapshot:
     # Content order is as good as random, so the first rows are a fair sample.
-    sides = (trainer.data.source, trainer.data.target)
+    trainer, data = experiment.trainer, experiment.task.training_data
+    sides = (data.source, data.target)
     source, target = (side.take(range(min(len(side), EMBEDDED_IMAGES))) for side in sides)
     embeddings: list[Array] = np.split(trainer.embedding(trained, source + target), [len(source)])
     probabilities = trainer.probabilities(trained, scored)

@@ -1,7 +1,7 @@
 """Trains a plan's stages, and scores images with their results. It sees no target label."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from keras import ops
 from keras_vda.common import Array, Config
 from keras_vda.data.features import BATCH_SIZE, FeatureStore, predict_padded
 from keras_vda.data.pairing import Pairs, pair
-from keras_vda.data.rows import ArrayTable, FileTable
+from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.data.views import load_pixels
 from keras_vda.methods import Method
@@ -22,7 +22,8 @@ from keras_vda.runs.ensemble import Member, first_member, members_of
 from keras_vda.runs.fitting import StageFit
 from keras_vda.runs.plan import Plan, Stage
 from keras_vda.runs.progress import Progress
-from keras_vda.selection.evidence import Evidence, Observation
+from keras_vda.selection.evidence import MAX_ROWS, Evidence, Observation
+from keras_vda.selection.neighbors import nearest_neighbors
 
 HEAD_BATCH_SIZE = 4096
 
@@ -130,7 +131,16 @@ class Trainer:
         if data.held_out:
             source, held_out = table(data.source), table(data.held_out, data.held_out_labels)
         batch_size = HEAD_BATCH_SIZE if trained.frozen else BATCH_SIZE
-        return Evidence(observe, table(data.target), source, held_out, unadapted, batch_size)
+        target = table(data.target)
+        return Evidence(
+            observe, target, lambda: self._neighbors, source, held_out, unadapted, batch_size
+        )
+
+    @cached_property
+    def _neighbors(self) -> Array:
+        scored = self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
+        features = self._features(self.pretrained, scored, cached=True)
+        return nearest_neighbors(features, self.data.num_classes)
 
     def _apply(self, trained: Trained, member: Member, images: Images) -> Observation:
         return _through(member.head, self._features(member.backbone, images, cached=trained.frozen))

@@ -63,6 +63,8 @@ class MethodHyperModel(LabelFreeHyperModel):
         defaults = method_arguments(method) | arguments | {"learning_rate": learning_rate}
         super().__init__(space, {name: defaults.get(name) for name in space}, self.scores.names[0])
         self.learning_rate = learning_rate
+        keras.utils.set_random_seed(seed)
+        self.scores.neighbors(build_network())  # so that every trial is measured against the same
         check_space(space, lambda settings: self._compiled(build_head(2, 2, 2), settings, epochs))
 
     def build(self, hp: keras_tuner.HyperParameters) -> Method:

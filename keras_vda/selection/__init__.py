@@ -7,6 +7,7 @@ from keras_vda.selection.collapse import is_usable
 from keras_vda.selection.ensemble import ensv
 from keras_vda.selection.evidence import DEFAULT_SCORE, SCORES
 from keras_vda.selection.mixing import mixval
+from keras_vda.selection.neighbors import neighbor_agreement
 from keras_vda.selection.source_risk import dev, devn, importance_weights, source_accuracy
 
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "information_maximization",
     "is_usable",
     "mixval",
+    "neighbor_agreement",
     "snd",
     "source_accuracy",
     "v_measure",

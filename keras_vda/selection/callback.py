@@ -3,12 +3,13 @@
 import itertools
 import os
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_vda.common import Config
+from keras_vda.common import Array, Config
 from keras_vda.data.domains import read_domain
 from keras_vda.data.pairing import Pairs, open_rows, pair, sample_rank
 from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, shuffled_rows, stack
@@ -22,6 +23,7 @@ from keras_vda.selection.evidence import (
     Observation,
     score_name,
 )
+from keras_vda.selection.neighbors import nearest_neighbors
 
 MAX_HELD_BYTES = 2**29  # of a domain that has to be copied into memory
 
@@ -29,7 +31,8 @@ MAX_HELD_BYTES = 2**29  # of a domain that has to be copied into memory
 class LabelFreeScores(keras.callbacks.Callback):
     """Logs scores at the end of each epoch, for later callbacks to monitor with `mode="max"`.
 
-    A collapsed or non-finite model scores −∞.
+    A collapsed or non-finite model scores −∞. `neighbor_agreement` finds its neighbours with the
+    first model that this callback meets, before `fit` trains it.
 
     Args:
         pairs: The `vda.pair` that is trained on.
@@ -53,9 +56,27 @@ class LabelFreeScores(keras.callbacks.Callback):
         self.target = _as_table(pairs.target.parts)
         self.source = _as_table(pairs.source.parts) if needy else None
         self.held_out = _as_table([_held_out_rows(source_val, pairs)]) if needy else None
+        self._neighbors: Array | None = None
 
     def measure(self, model: keras.Model) -> dict[str, float]:
         """The scores of a method, or of a network that returns logits."""
+        return self._evidence(model).scores(self.names)
+
+    def neighbors(self, model: keras.Model) -> Array:
+        """The target's neighbours: by this model's features, unless they have been fixed."""
+        if self._neighbors is None:
+            probabilities, features = self._evidence(model).on_target
+            self._neighbors = nearest_neighbors(features, probabilities.shape[1])
+        return self._neighbors
+
+    def on_train_begin(self, logs: Config | None = None) -> None:
+        if "neighbor_agreement" in self.names:
+            self.neighbors(self.model)
+
+    def on_epoch_end(self, epoch: int, logs: Config) -> None:
+        logs.update(self.measure(self.model))
+
+    def _evidence(self, model: keras.Model) -> Evidence:
         taps = [feature_tap(network) for network in getattr(model, "voters", [model])]
 
         def observe(batch: Any) -> Observation:
@@ -65,11 +86,8 @@ class LabelFreeScores(keras.callbacks.Callback):
             flat = ops.reshape(ops.cast(features[0], "float32"), (len(votes[0]), -1))
             return Observation(*map(ops.convert_to_numpy, (sum(votes) / len(votes), flat)))
 
-        evidence = Evidence(observe, self.target, self.source, self.held_out, batch_size=32)
-        return evidence.scores(self.names)
-
-    def on_epoch_end(self, epoch: int, logs: Config) -> None:
-        logs.update(self.measure(self.model))
+        neighbors = partial(self.neighbors, model)
+        return Evidence(observe, self.target, neighbors, self.source, self.held_out, batch_size=32)
 
 
 def _held_out_rows(source_val: Any, pairs: Pairs) -> Table | Stream:

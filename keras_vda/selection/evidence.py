@@ -10,13 +10,13 @@ import numpy as np
 from keras_vda.common import Array
 from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
 from keras_vda.errors import check_choice
-from keras_vda.selection import certainty, clustering, mixing, source_risk
+from keras_vda.selection import certainty, clustering, mixing, neighbors, source_risk
 from keras_vda.selection.collapse import DISQUALIFIED, is_usable
 
 MAX_ROWS = 10_000  # of each domain; bounds every score's time and memory
 MAX_DISCRIMINATED_ROWS = 2_000  # of the source, for DEV
 MAX_BLENDED_FILES = 512  # each costs two more passes through the backbone
-DEFAULT_SCORE = "class_ami"
+DEFAULT_SCORE = "neighbor_agreement"
 
 
 class Observation(NamedTuple):
@@ -31,6 +31,7 @@ class Evidence:
     Attributes:
         observe: The model in inference mode, as a function of a batch.
         target: The unlabelled rows.
+        neighbors: Gives the `nearest_neighbors` of each row of `sample(target)` before training.
         source: The rows that were trained on.
         held_out: Labelled source rows that were not.
         unadapted: The source-only model's probabilities, to tell a collapse by.
@@ -39,6 +40,7 @@ class Evidence:
 
     observe: Callable[[Any], Observation]
     target: ArrayTable | FileTable
+    neighbors: Callable[[], Array]
     source: ArrayTable | FileTable | None = None
     held_out: ArrayTable | FileTable | None = None
     unadapted: Array | None = None
@@ -66,9 +68,13 @@ class Evidence:
         return labels.argmax(axis=1) if labels.ndim == 2 and labels.shape[1] > 1 else labels.ravel()
 
     @cached_property
+    def clusters(self) -> Array:
+        return clustering.clusters(self.on_target.features, self.on_target.probabilities.shape[1])
+
+    @cached_property
     def importance(self) -> Array:
         assert self.source is not None
-        source = self._observe_all(_sample(self.source, MAX_DISCRIMINATED_ROWS))
+        source = self._observe_all(sample(self.source, MAX_DISCRIMINATED_ROWS))
         features = [each.features for each in (source, self.on_target, self.on_held_out)]
         if not all(np.isfinite(each).all() for each in features):
             return np.full(len(self.held_out_labels), np.nan)
@@ -85,12 +91,12 @@ class Evidence:
 
     @cached_property
     def _target_sample(self) -> ArrayTable | FileTable:
-        return _sample(self.target, MAX_ROWS)
+        return sample(self.target)
 
     @cached_property
     def _held_out_sample(self) -> ArrayTable | FileTable:
         assert self.held_out is not None
-        return _sample(self.held_out, MAX_ROWS)
+        return sample(self.held_out)
 
     def _observe_all(self, table: ArrayTable | FileTable) -> Observation:
         batches = np.split(np.arange(len(table)), range(0, len(table), self.batch_size)[1:])
@@ -114,8 +120,11 @@ def _of_weighted_errors(function: Callable[[Array, Array, Array], float]) -> Sco
 
 
 SCORES: dict[str, Score] = {
-    "class_ami": Score(lambda e: clustering.class_ami(*e.on_target)),
-    "v_measure": Score(lambda e: clustering.v_measure(*e.on_target)),
+    "neighbor_agreement": Score(
+        lambda e: neighbors.agreement(e.on_target.probabilities, e.neighbors())
+    ),
+    "class_ami": Score(lambda e: clustering.ami_with(e.on_target.probabilities, e.clusters)),
+    "v_measure": Score(lambda e: clustering.v_measure_with(e.on_target.probabilities, e.clusters)),
     "source_accuracy": Score(
         lambda e: source_risk.source_accuracy(e.on_held_out.probabilities, e.held_out_labels), True
     ),
@@ -132,12 +141,13 @@ SCORES: dict[str, Score] = {
 def score_name(name: object, more: Iterable[str] = ()) -> str:
     """`Class-AMI` as `class_ami`; refuses what is neither a score nor one of `more`."""
     key = str(name).lower().replace("-", "_")
+    key = key.replace("neighbour", "neighbor").replace("maximisation", "maximization")
     key = {"im": "information_maximization", "ami": "class_ami"}.get(key, key)
     check_choice("score", key, [*SCORES, *more])
     return key
 
 
-def _sample(table: ArrayTable | FileTable, limit: int) -> ArrayTable | FileTable:
+def sample(table: ArrayTable | FileTable, limit: int = MAX_ROWS) -> ArrayTable | FileTable:
     return table.subset(evenly_spaced(len(table), limit)) if len(table) > limit else table
 
 
