@@ -15,7 +15,7 @@ test: $(addprefix test-,$(BACKENDS))
 
 # Tests that do not depend on the backend run with the first one only.
 $(addprefix test-,$(BACKENDS)): test-%: .venv/.all
-	KERAS_BACKEND=$* $(BIN)/pytest -q $(if $(filter $*,$(firstword $(BACKENDS))),,-m "not any_backend")
+	KERAS_BACKEND=$* $(BIN)/pytest -q -n auto --maxprocesses 4 $(if $(filter $*,$(firstword $(BACKENDS))),,-m "not any_backend")
 
 lint: .venv/.all
 	$(BIN)/ruff check .

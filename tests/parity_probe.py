@@ -7,14 +7,11 @@ import keras
 import numpy as np
 
 from keras_vda.networks import load_backbone
-from tests.samples import blob_pairs
+from tests.samples import blob_pairs, without_dropout
 
 folder, results = Path(sys.argv[1]), {}
 for file in folder.glob("*.keras"):
-    model = keras.saving.load_model(file)
-    if file.stem == "mstn":
-        for layer in model.adversary.discriminator.layers:
-            layer.rate = 0  # each backend draws its own dropout
+    model = without_dropout(keras.saving.load_model(file))
     model.compile(keras.optimizers.SGD(0.5))
     model.step.assign(1)
     logs = model.train_on_batch(*blob_pairs().at_step(0), return_dict=True)

@@ -8,14 +8,11 @@ from keras import layers
 from PIL import Image
 
 import keras_vda as vda
-from keras_vda.methods import METHODS
+from keras_vda.methods.registry import method_arguments
 
 COLORS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
-SMALL = {
-    "dann": {"discriminator_width": 8, "ramp_steps": 4},
-    "mstn": {"discriminator_width": 8, "ramp_steps": 4},
-    "fixbi": {"warmup_steps": 2},
-}
+SMALL = {"discriminator_width": 8, "rival_width": 8, "feature_updates": 1}
+SMALL |= {"ramp_steps": 4, "warmup_steps": 2, "refresh_steps": 3, "class_temperature": 1.0}
 
 
 def blobs(count=64, seed=0, shift=0.0):
@@ -35,7 +32,22 @@ def mlp(dropout=0.0):
 
 
 def small_method(name, network=None, **options):
-    return METHODS[name](mlp() if network is None else network, **SMALL.get(name, {}) | options)
+    small = {key: value for key, value in SMALL.items() if key in method_arguments(name)}
+    return vda.create_method(name, mlp() if network is None else network, **small | options)
+
+
+def helper_dropouts(model):
+    """Each backend, and each compiler, draws these in its own way."""
+    helpers = [getattr(getattr(model, "adversary", None), "discriminator", None)]
+    helpers.append(getattr(model, "rival", None))
+    found = [layer for helper in helpers for layer in getattr(helper, "layers", ())]
+    return [layer for layer in found if isinstance(layer, layers.Dropout)]
+
+
+def without_dropout(model):
+    for layer in helper_dropouts(model):
+        layer.rate = 0
+    return model
 
 
 def tiny_backbone():

@@ -10,9 +10,9 @@ from keras import layers
 import keras_vda as vda
 from keras_vda.methods import METHODS
 from tests import reference
-from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, small_method
+from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, small_method, without_dropout
 
-every_method = pytest.mark.parametrize("name", METHODS)
+every_method = pytest.mark.parametrize("name", [*METHODS, "cdan+mcc+bsp"])
 
 
 def one_batch():
@@ -70,9 +70,7 @@ def test_the_compiled_step_equals_the_eager_one(name, tmp_path):
     eager.save(tmp_path / "start.keras")
     compiled = keras.saving.load_model(tmp_path / "start.keras")
     for model in (eager, compiled):
-        for layer in getattr(getattr(model, "adversary", None), "discriminator", model).layers:
-            if isinstance(layer, layers.Dropout):
-                layer.rate = 0  # compilers draw other random numbers
+        without_dropout(model)
     eager.compile(run_eagerly=True)
     compiled.compile(jit_compile=True)
     expected = eager.fit(blob_pairs(), steps_per_epoch=1, epochs=4, verbose=0).history
@@ -90,7 +88,7 @@ def test_the_compiled_step_equals_the_eager_one(name, tmp_path):
         np.testing.assert_allclose(history[key], values, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["mstn", "fixbi"])
+@pytest.mark.parametrize("name", ["mstn", "fixbi", "mcd"])
 def test_mixed_precision_trains(name):
     keras.config.set_dtype_policy("mixed_float16")
     try:

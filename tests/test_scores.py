@@ -5,6 +5,7 @@ import tracemalloc
 import keras
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 from scipy.stats import entropy as shannon
 from sklearn.linear_model import LogisticRegression
@@ -92,6 +93,15 @@ def accuracy_of(estimator, x, y, sample_domain=None):
     return (estimator.predict(x, sample_domain=sample_domain) == y).mean()
 
 
+def kappa(predicted, features):
+    distances = cdist(features, features, "cosine") + np.diag(np.full(50, np.inf))
+    observed = np.mean(
+        [predicted[np.argsort(row)[:6]] == y for row, y in zip(distances, predicted, strict=True)]
+    )
+    chance = np.mean([a == b for a in predicted for b in predicted])
+    return (observed - chance) / (1 - chance)
+
+
 @once
 def test_the_other_scores_match_their_definitions(monkeypatch):
     monkeypatch.setattr(certainty, "BLOCK_ELEMENTS", 28)
@@ -113,6 +123,7 @@ def test_the_other_scores_match_their_definitions(monkeypatch):
         adjusted_mutual_info_score(labels, predicted)
     )
     entropies = [shannon(np.bincount(each)) for each in (labels, predicted)]
+    assert selection.neighbor_agreement(p, features) == pytest.approx(kappa(predicted, features))
     assert selection.v_measure(p, features) == pytest.approx(
         2 * mutual_info_score(labels, predicted) / sum(entropies)
     )
@@ -137,7 +148,7 @@ def test_a_collapsed_or_non_finite_model_never_wins(kind):
             chosen = p[batch[:, 0].astype(int)]
             return Observation(chosen, chosen)
 
-        return Evidence(observe, table, table, table, unadapted=poor).scores()
+        return Evidence(observe, table, lambda: labels[:, None], table, table, poor).scores()
 
     assert list(scores(poor)) == list(SCORES) and np.isfinite(list(scores(poor).values())).all()
     assert set(scores(bad).values()) == {-np.inf}

@@ -135,7 +135,9 @@ def test_any_network_is_tuned_by_our_tuner_or_a_stock_one(tmp_path):
         tuner.search()
         (model,), (trial,) = tuner.get_best_models(), tuner.oracle.get_best_trials()
         assert model.temperature == pytest.approx(trial.hyperparameters["temperature"], rel=1e-3)
-        assert hypermodel.scores.measure(model) == {"class_ami": pytest.approx(trial.score)}
+        assert hypermodel.scores.measure(model) == {
+            hypermodel.objective.name: pytest.approx(trial.score)
+        }
 
 
 def test_train_reproduces_the_winner_and_the_baseline_is_trained_once(tune, tmp_path, monkeypatch):
