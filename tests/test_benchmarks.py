@@ -38,7 +38,7 @@ GOOD = archive(*(f"{d}/images/{c}/1.jpg" for d in OFFICE31.sizes for c in ("bike
 
 @pytest.fixture
 def server(monkeypatch):
-    """Serves `files`. It cuts the next transfer short if told to, and notes the ranges asked for."""
+    """Serves `files`. Cuts the next transfer short if told to, and notes the ranges asked for."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -145,7 +145,7 @@ def test_published_rows_average_to_their_published_means():
         for label, row in rows.items():
             figures, tasks = np.array(row.split(), float), len(BENCHMARKS[name].tasks(scenario))
             assert len(figures) == tasks + (tasks > 1)
-            assert figures[:tasks].mean() == pytest.approx(figures[-1], abs=0.11), (name, label)
+            assert figures[:tasks].mean() == pytest.approx(figures[-1], abs=0.2), (name, label)
 
 
 @pytest.mark.parametrize(

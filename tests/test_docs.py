@@ -1,25 +1,134 @@
+"""The manual's examples run, and its commands and links are real."""
+
 import re
+import shlex
+import shutil
+from functools import partial
 from pathlib import Path
 
+import keras
 import pytest
 
+import keras_vda as vda
+from keras_vda.methods import METHODS
 from keras_vda.runs.plan import make_plan
-from keras_vda_launcher.settings import read_config
+from keras_vda.search.recipe_hypermodel import space_of
+from keras_vda.studies.figures import FIGURES
+from keras_vda.studies.variants import SETS
+from keras_vda_launcher import commands
+from keras_vda_launcher.settings import read_config, read_space
+from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv
 
-pytestmark = pytest.mark.any_backend
+once = pytest.mark.any_backend
 
 ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "tuning" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def test_the_api_pages_examples_run(tmp_path, monkeypatch):
+def examples(page):
+    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+
+
+def run(*blocks):
+    names = {"__name__": __name__}
+    exec("\n".join(blocks), names)
+    return names
+
+
+@pytest.fixture
+def reader(studio, tmp_path, monkeypatch, no_report):
+    """The folders that the guides speak of, and a tiny backbone in place of the default."""
     monkeypatch.chdir(tmp_path)
-    names = {}
-    page = (ROOT / "docs" / "api.md").read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
+    shutil.copytree(studio["source"], "studio")
+    shutil.copytree(studio["target"], "field")
+    small = {key: value for key, value in studio.items() if key not in ("source", "target")}
+    monkeypatch.setattr(vda, "train", partial(vda.train, **small))
+    yield
+    METHODS.pop("coral", None)
+
+
+@once
+def test_the_examples_of_fit_and_of_the_tuner(reader):
+    names = run(*examples("api.md"), *examples("search.md"))
     assert names["probabilities"].shape == (200, 3)
-    assert "entropy_loss" in names["model"].history.history
+    assert names["stop"].best == max(names["model"].history.history["class_ami"])
+    assert isinstance(names["best"], vda.MCC)
 
 
+@once
+def test_the_guide_to_your_own_images(reader):
+    run(*examples("your-own-images.md"))
+    assert keras.saving.load_model("classifier.keras").output_shape == (None, 3)
+
+
+def test_the_guide_adds_a_working_method(reader):
+    method, registration = examples("add-a-method.md")
+    assert (method + registration).count("\n") <= 40
+    assert not re.search("tensorflow|jax|torch", method)
+    names = run(method, registration)
+    assert names["run"].config["weight"] == 30 and names["run"].metrics["target_accuracy"] > 90
+    assert float(read_csv(names["run"].directory.history)[-1]["mcc_loss"]) > 0
+
+    gaps = []
+    for weight in (0.01, 10.0):
+        keras.utils.set_random_seed(0)
+        model = names["CORAL"](mlp(), weight=weight)
+        model.compile(keras.optimizers.Adam(0.01))
+        gaps.append(
+            model.fit(blob_pairs(), epochs=20, verbose=0).history["coral_loss"][-1] / weight
+        )
+    assert gaps[1] < gaps[0] / 2
+    model.save("coral.keras")
+    assert_same_weights(model, keras.saving.load_model("coral.keras"))
+
+
+@once
+def test_every_table_and_figure_has_a_command_that_parses(monkeypatch):
+    started = []
+    monkeypatch.setattr(commands, "start", lambda *_, **arguments: started.append(arguments))
+    page = (ROOT / "docs" / "papers.md").read_text("utf-8")
+    for line in re.findall(r"\| `((?:table|figures) .*?)`", page):
+        commands.main(shlex.split(line), standalone_mode=False)
+    assert {name for each in started for name in each.get("sets", ())} == set(SETS)
+    assert {name for each in started for name in each.get("names", ())} == set(FIGURES)
+
+
+@once
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@once
 def test_the_example_config_holds_the_defaults():
     example = make_plan(read_config(ROOT / "tuning" / "fixbi.yaml"), shorter_domain=1)
     assert example == make_plan({"method": "fixbi", "recipe": "fast"}, shorter_domain=1)
+
+
+@once
+@pytest.mark.parametrize(
+    ("file", "method", "searched"),
+    [
+        ("mcc-grid", "mcc", {"temperature", "weight"}),
+        ("wide", "mcc", {"temperature", "weight", "learning_rate"}),
+        (
+            "free-ratios",
+            "fixbi",
+            {
+                "source_ratio",
+                "target_ratio",
+                "warmup_share",
+                "initial_temperature",
+                "learning_rate",
+            },
+        ),
+    ],
+)
+def test_the_example_spaces(file, method, searched):
+    plan = make_plan({"method": method, "recipe": "fast"}, shorter_domain=1)
+    assert set(space_of(plan, read_space(ROOT / "tuning" / f"{file}.yaml"))) == searched

@@ -62,10 +62,8 @@ def _stored(
         labels.append(label)
     if not paths:
         raise InputError(f"{name} has no images.")
-    present = set(labels)
-    order = class_order and [label for label in class_order if label in present]
     titles = [f"{name}#{i}" for i in range(len(paths))]
-    return Domain(name, paths, labels, class_order=list(order or ()) or None, titles=titles)
+    return Domain(name, paths, labels, class_order=list(class_order or ()) or None, titles=titles)
 
 
 def _encoded(
