@@ -74,9 +74,8 @@ def test_the_guide_adds_a_working_method(reader):
         keras.utils.set_random_seed(0)
         model = names["CORAL"](mlp(), weight=weight)
         model.compile(keras.optimizers.Adam(0.01))
-        gaps.append(
-            model.fit(blob_pairs(), epochs=20, verbose=0).history["coral_loss"][-1] / weight
-        )
+        history = model.fit(blob_pairs(), epochs=20, verbose=0).history
+        gaps.append(history["coral_loss"][-1] / weight)
     assert gaps[1] < gaps[0] / 2
     model.save("coral.keras")
     assert_same_weights(model, keras.saving.load_model("coral.keras"))
@@ -114,21 +113,17 @@ def test_the_example_config_holds_the_defaults():
 @pytest.mark.parametrize(
     ("file", "method", "searched"),
     [
-        ("mcc-grid", "mcc", {"temperature", "weight"}),
-        ("wide", "mcc", {"temperature", "weight", "learning_rate"}),
+        ("mcc-grid", "mcc", "temperature weight"),
+        ("wide", "mcc", "temperature weight learning_rate"),
         (
             "free-ratios",
             "fixbi",
-            {
-                "source_ratio",
-                "target_ratio",
-                "warmup_share",
-                "initial_temperature",
-                "learning_rate",
-            },
+            "source_ratio target_ratio warmup_share initial_temperature learning_rate",
         ),
     ],
 )
 def test_the_example_spaces(file, method, searched):
     plan = make_plan({"method": method, "recipe": "fast"}, shorter_domain=1)
-    assert set(space_of(plan, read_space(ROOT / "tuning" / f"{file}.yaml"))) == searched
+    assert set(space_of(plan, read_space(ROOT / "tuning" / f"{file}.yaml"))) == set(
+        searched.split()
+    )
