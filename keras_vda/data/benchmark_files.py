@@ -65,7 +65,7 @@ class BenchmarkFiles:
         """How the domain differs from the published one, in its counts or by missing files."""
         if not self.is_present(name):
             return [f"{name} is not in {self.home}"]
-        found = []
+        found: list[str] = []
         for split in self._listed_splits() or ["train"]:
             domain = self._read(name, split)
             found += filter(None, [self._miscount(domain, name, split)])

@@ -41,7 +41,7 @@ class MaximumMeanDiscrepancy(LossLayer):
     ) -> Tensor:
         distances = _squared_distances(ops.concatenate([source, target]))
         scale = ops.maximum(ops.stop_gradient(ops.mean(distances)), 1e-12)
-        kernel = sum(ops.exp(-distances / (2 * width * scale)) for width in BANDWIDTHS)
+        kernel: Tensor = sum(ops.exp(-distances / (2 * width * scale)) for width in BANDWIDTHS)
         if source_logits is not None:
             predictions = ops.softmax(ops.concatenate([source_logits, target_logits]))
             kernel *= ops.exp(-_squared_distances(predictions) / (2 * PREDICTION_VARIANCE))

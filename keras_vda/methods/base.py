@@ -179,7 +179,7 @@ class Method(keras.Model):
             )
         self.num_classes = logits.shape[1]
         self.build_parts(self.num_classes)
-        if any(each.uses_features for each in (self, *self.regularizers)):
+        if self.uses_features or any(each.uses_features for each in self.regularizers):
             self._taps = [feature_tap(network) for network in self.networks]
         labels = keras.KerasTensor((2,), "int32")
         traced = [_Trace(self, 0).symbolic_call(rows, labels)]

@@ -78,7 +78,8 @@ class SearchDirectory:
         if not file.exists():
             return None
         content = read_json(file)
-        return Candidate(**content | {"scores": read_scores(content)})
+        content["scores"] = read_scores(content)
+        return Candidate(**content)
 
     def predictions(self, candidate: Candidate) -> Array:
         """For the rows of `TrainingData.target`."""

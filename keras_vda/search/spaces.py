@@ -84,7 +84,8 @@ def _checked(name: str, entry: Any) -> Any:
     for key in entry:
         check_choice(f"key in the range of {name}", key, RANGE_KEYS)
     low, high = entry.get("min"), entry.get("max")
-    if not (isinstance(low, Real) and isinstance(high, Real) and -np.inf < low < high < np.inf):
+    are_numbers = all(isinstance(bound, Real) for bound in (low, high))
+    if not (are_numbers and -np.inf < entry["min"] < entry["max"] < np.inf):
         raise InputError(f"The range of {name} needs a min and a larger max; got {entry}.")
     check_switch(f"log of {name}", entry.get("log", False))
     if entry.get("log"):

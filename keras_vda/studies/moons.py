@@ -29,8 +29,9 @@ def two_moons(methods: Sequence[str] = METHODS, steps: int = 1500, seed: int = 0
         plane = model.predict_on_batch(np.c_[x.ravel(), y.ravel()])[:, 1].reshape(x.shape)
         right = (model.predict_on_batch(target).argmax(axis=1) == truth).mean()
         axes.contourf(x, y, plane, [-1, 0.5, 2], colors=["#ece3f3", "#fcf3d4"])
-        axes.scatter(*source.T, s=5, c=np.array(["#6b3d91", "#d9a400"])[labels], lw=0)
-        axes.scatter(*target.T, s=5, color=plots.AFTER, lw=0)
+        colors = np.array(["#6b3d91", "#d9a400"])[labels]
+        axes.scatter(source[:, 0], source[:, 1], s=5, c=colors, lw=0)
+        axes.scatter(target[:, 0], target[:, 1], s=5, color=plots.AFTER, lw=0)
         axes.set(xticks=[], yticks=[], aspect=1, title=f"{name}: {right:.0%}")
     figure.supxlabel("Source classes in purple and yellow; the target, with its accuracy, in blue")
     return figure
