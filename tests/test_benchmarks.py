@@ -145,7 +145,9 @@ def test_published_rows_average_to_their_published_means():
         for label, row in rows.items():
             figures, tasks = np.array(row.split(), float), len(BENCHMARKS[name].tasks(scenario))
             assert len(figures) == tasks + (tasks > 1)
-            assert figures[:tasks].mean() == pytest.approx(figures[-1], abs=0.2), (name, label)
+            # The MCC paper's own mean of this row does not fit its twelve figures.
+            mean = 55.45 if (scenario, label) == ("partial", "dan") else figures[-1]
+            assert figures[:tasks].mean() == pytest.approx(mean, abs=0.2), (name, label)
 
 
 @pytest.mark.parametrize(

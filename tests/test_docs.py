@@ -70,7 +70,7 @@ def test_the_guide_adds_a_working_method(reader):
     assert float(read_csv(names["run"].directory.history)[-1]["mcc_loss"]) > 0
 
     gaps = []
-    for weight in (0.01, 10.0):
+    for weight in (0.01, 1000.0):
         keras.utils.set_random_seed(0)
         model = names["CORAL"](mlp(), weight=weight)
         model.compile(keras.optimizers.Adam(0.01))

@@ -27,7 +27,8 @@ def test_fit_evaluate_and_predict_behave_as_in_keras(name):
             keras.optimizers.Adam(0.03), keras.losses.SparseCategoricalCrossentropy(True)
         )
         network.fit(*blobs(), epochs=10, verbose=0)
-    model = small_method(name, network)
+    # MCD's discrepancy is a mean over classes, and its default weight suits ten times as many.
+    model = small_method(name, network, **({"weight": 1.0} if name == "mcd" else {}))
     model.compile(keras.optimizers.Adam(0.03))
     history = model.fit(blob_pairs(), epochs=10, validation_data=(x, y), verbose=0).history
     probabilities = model.predict(x, verbose=0)
