@@ -74,9 +74,10 @@ class Pairs(keras.utils.PyDataset):
         source = keras.tree.map_structure(_comparable, source, target)
         return {"source": source, "target": target}, labels
 
-    def endless(self, first_step: int = 0) -> keras.utils.PyDataset:
-        """The batches from `first_step` on, with no epochs between them."""
-        return _Endless(self, first_step)
+    def endless(self, first_step: int = 0) -> Any:
+        """The batches from `first_step` on, with no epochs between them, as input for `fit`."""
+        on_tensorflow = keras.backend.backend() == "tensorflow"
+        return (_endless_tf_data if on_tensorflow else _Endless)(self, first_step)
 
     def check_labels(self, num_classes: int) -> None:
         """Refuse labels that the network cannot output, which some backends would ignore."""
@@ -103,6 +104,27 @@ class _Endless(keras.utils.PyDataset):
 
     def __getitem__(self, index: int) -> PairedBatch:
         return self.pairs.at_step(self.first_step + index)
+
+
+def _endless_tf_data(pairs: Pairs, first_step: int) -> Any:
+    """Keras would use `from_generator`, which prints a traceback if it is dropped unfinished,
+    and retunes the process's allocator so that training on a CPU takes longer."""
+    import tensorflow as tf
+
+    example = keras.tree.map_structure(tf.convert_to_tensor, pairs.at_step(0))
+    parts = keras.tree.flatten(example)
+
+    def read(step: Any) -> Any:
+        arrays = tf.numpy_function(
+            lambda step: keras.tree.flatten(pairs.at_step(int(step))),
+            [step],
+            [part.dtype for part in parts],
+        )
+        for array, part in zip(arrays, parts, strict=True):
+            array.set_shape(part.shape)
+        return keras.tree.pack_sequence_as(example, arrays)
+
+    return tf.data.Dataset.counter(first_step).map(read).prefetch(2)
 
 
 def pair(
