@@ -197,6 +197,15 @@ def test_fit_takes_plain_paired_arrays_with_one_hot_labels_and_weights():
     assert logs["source_loss"][0] == pytest.approx(np.mean(rows), rel=1e-5)
 
 
+@pytest.mark.parametrize("name", ["dann", "mcd"])
+def test_a_methods_own_layers_train_on_plain_paired_arrays(name):
+    model = small_method(name)
+    model.compile(keras.optimizers.SGD(0.1))
+    model.fit(*one_batch(), verbose=0)
+    helper = model.rival if name == "mcd" else model.adversary.discriminator
+    assert np.abs(helper.layers[-1].bias.numpy()).max() > 0
+
+
 @pytest.mark.parametrize("from_logits", [True, False])
 def test_a_compiled_loss_and_regularizers_count(from_logits):
     dense = layers.Dense(3, kernel_regularizer=keras.regularizers.L2(0.1))

@@ -231,6 +231,9 @@ class Method(keras.Model):
 
     def train_step(self, *state_and_data: Any) -> Any:
         step = TRAIN_STEPS[keras.backend.backend()]
+        if not self.built:  # on TensorFlow, Keras leaves that to the first call
+            inputs, _, _ = keras.utils.unpack_x_y_sample_weight(state_and_data[-1])
+            self.build(keras.tree.map_structure(lambda x: tuple(x.shape), inputs))
         weights = [self.trainable_weights, *(update.weights for update in self.later_updates())]
         updates = [(partial(self._objective, i, len(weights)), w) for i, w in enumerate(weights)]
         return step(self, updates, self._record, *state_and_data)

@@ -28,7 +28,11 @@ def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: 
             # Replicas' gradients are summed.
             replicas = tf.distribute.get_strategy().num_replicas_in_sync
             scaled_loss = model.optimizer.scale_loss(loss / replicas)
-        model.optimizer.apply(tape.gradient(scaled_loss, weights), weights)
+        gradients = tape.gradient(scaled_loss, weights)
+        # TensorFlow's graph optimiser can let an update overtake a read that no gradient needs,
+        # such as the one behind a pseudo-label.
+        with tf.control_dependencies([x for x in keras.tree.flatten(found) if tf.is_tensor(x)]):
+            model.optimizer.apply(gradients, weights)
         details.append(found)
     return record(data, details)
 
