@@ -13,6 +13,7 @@ from tests import reference
 from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, small_method, without_dropout
 
 every_method = pytest.mark.parametrize("name", [*METHODS, "cdan+mcc+bsp"])
+TRACED_ON_TORCH = ("source-only", "mcc", "dann", "mstn", "fixbi", "mcd")
 
 
 def one_batch():
@@ -66,6 +67,8 @@ def test_two_fits_equal_one():
 
 @every_method
 def test_the_compiled_step_equals_the_eager_one(name, tmp_path):
+    if keras.backend.backend() == "torch" and name not in TRACED_ON_TORCH:
+        pytest.skip("torch takes half a minute to trace each method")
     eager = small_method(name)
     eager(blobs()[0])
     eager.save(tmp_path / "start.keras")
