@@ -27,17 +27,27 @@ def start(command: str, backend: str | None, **arguments: Any) -> None:
     if command == "search":  # the chief must leave the GPU's memory to its workers
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    signal.signal(signal.SIGTERM, _terminate)
+    signals: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        signals.append(number)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
     try:
         with _without_native_logs():
             module = importlib.import_module(f"keras_vda.cli.{command}")
         from keras_vda.cli.console import guarded
 
         sys.exit(guarded(module.main, **arguments))
-    except KeyboardInterrupt as interrupt:
+    except (KeyboardInterrupt, Exception) as error:
+        # Native code may turn the interruption into an error of its own.
+        if not signals and not isinstance(error, KeyboardInterrupt):
+            raise
         advice = " Repeat the command to go on from there." if command in RESUMABLE else ""
         click.echo(f"\nStopped.{' The work so far is saved.' if advice else ''}{advice}", err=True)
-        sys.exit(128 + (interrupt.args[0] if interrupt.args else signal.SIGINT))
+        sys.exit(128 + (signals[0] if signals else signal.SIGINT))
 
 
 @contextmanager
@@ -51,10 +61,6 @@ def _without_native_logs() -> Iterator[None]:
     finally:
         os.dup2(saved, 2)
         os.close(saved)
-
-
-def _terminate(number: int, frame: object) -> None:
-    raise KeyboardInterrupt(number)
 
 
 def _choose_backend(chosen: str | None) -> None:

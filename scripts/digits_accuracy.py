@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from keras_vda.common import Array
-from keras_vda.runs.digits import adapt_digits
+from keras_vda.runs.digits import adapt_digits, from_scratch
 
 SIZE = 16  # USPS's own
 
@@ -27,11 +27,13 @@ def load(file: Path) -> tuple[Array, Array]:
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--seeds", default=3)
 @click.option("--steps", default=600)
-def main(data_dir: Path, seeds: int, steps: int) -> None:
+@click.option("--method", "methods", multiple=True, help="In place of the demo's three.")
+def main(data_dir: Path, seeds: int, steps: int, methods: tuple[str, ...]) -> None:
     source, (target, truth) = (load(data_dir / "digits" / f"{n}.npz") for n in ("mnist", "usps"))
     accuracies = defaultdict(list)
     for seed in range(seeds):
-        for name, model in adapt_digits(source, target, seed, steps):
+        chosen = ((name, from_scratch(name, source, target, seed, steps)) for name in methods)
+        for name, model in chosen if methods else adapt_digits(source, target, seed, steps):
             predicted = model.predict(target, batch_size=256, verbose=0).argmax(axis=1)
             accuracies[name].append(round(100 * float((predicted == truth).mean()), 1))
     for name, values in accuracies.items():

@@ -46,6 +46,23 @@ def test_help_and_slips_are_answered_without_keras(arguments, status, text):
     assert text in result.stdout + result.stderr and "Traceback" not in result.stderr
 
 
+@once
+def test_a_signal_that_becomes_another_error_is_still_a_stop():
+    program = """
+import signal, sys, types, keras_vda_launcher
+def draw(**_):
+    try:
+        signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt:
+        raise ValueError("Invalid bounding box") from None
+sys.modules["keras_vda.cli.train"] = types.SimpleNamespace(main=draw)
+keras_vda_launcher.main()
+"""
+    result = python("-c", program, "train", "--task=A-W")
+    assert result.returncode == 128 + signal.SIGTERM
+    assert "Repeat the command" in result.stderr and "Traceback" not in result.stderr
+
+
 def test_train_takes_the_backend_from_its_flag_and_needs_no_other(studio, tmp_path, monkeypatch):
     backend = keras.backend.backend()
     others = tuple({"tensorflow", "jax", "torch"} - {backend})

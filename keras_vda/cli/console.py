@@ -1,4 +1,4 @@
-"""What every command does about errors and warnings."""
+"""What every command does about errors and warnings, and lines that several print."""
 
 import logging
 import os
@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_vda.errors import InputError
-from keras_vda.runs.progress import printable
+from keras_vda.runs.progress import Progress, printable
+from keras_vda.runs.run import Run
 
 MISTAKE = 2
 
@@ -28,3 +29,11 @@ def guarded(command: Callable[..., None], **arguments: Any) -> int:
         print(f"{line_break}Error: {printable(str(error))}", file=sys.stderr)
         return MISTAKE
     return 0
+
+
+def note_validation(console: Progress, run: Run) -> None:
+    if figures := run.metrics["target_val"]:
+        console.note(
+            f"Accuracy on --target-val: {run.config['method']} {figures['accuracy']:.1f} % "
+            f"(source-only {figures['source_only_accuracy']:.1f} %)"
+        )

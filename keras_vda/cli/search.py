@@ -1,5 +1,6 @@
 """`keras-vda search`"""
 
+from keras_vda.cli.console import note_validation
 from keras_vda.common import Config
 from keras_vda.runs.plan import REFERENCE
 from keras_vda.runs.progress import StudyProgress
@@ -22,3 +23,4 @@ def main(settings: Config) -> None:
         truth = row[ACCURACY_COLUMN]
         beside = "" if truth is None else f" (true accuracy {truth:.1f} %, not used for the choice)"
         console.note(f"{name}, {score}{beside}")
+    note_validation(console, search.run)

@@ -1,5 +1,6 @@
 """`keras-vda train`"""
 
+from keras_vda.cli.console import note_validation
 from keras_vda.common import Config
 from keras_vda.runs.progress import ConsoleProgress
 from keras_vda.runs.training import train
@@ -13,6 +14,7 @@ def main(settings: Config) -> None:
         if warning not in console.warned:
             console.warn(warning)
     console.note(f"\nReport: {run.directory.report}\n{metrics['verdict']['text']}")
+    note_validation(console, run)
     if metrics["target_accuracy"] is None:
         return
     if len(metrics["per_domain"]) > 1:

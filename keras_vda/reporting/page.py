@@ -41,7 +41,8 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
     method, skipped = config["method"], outcome.task.skipped
     snapshots = {"source-only": outcome.reference, method: outcome.adapted}
     mixing = [row for row in outcome.history if "threshold_sd" in row]
-    confidence = outcome.after.max(axis=1)
+    # The top probability rounds to 1 long before the others vanish.
+    doubt = np.sort(outcome.after, axis=1)[:, :-1].sum(axis=1)
     changed = np.flatnonzero(outcome.before.argmax(1) != outcome.after.argmax(1))
     return render(
         "report.html",
@@ -67,7 +68,7 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         scores=[name for name in SCORES if name in metrics["scores"]],
         default_score=DEFAULT_SCORE,
         shares=_shares(outcome),
-        least_sure=_cards(outcome, np.argsort(confidence, kind="stable")[:THUMBNAILS]),
+        least_sure=_cards(outcome, np.argsort(-doubt, kind="stable")[:THUMBNAILS]),
         changed=_cards(outcome, _spread(changed)),
         changed_count=len(changed),
         labelled=_labelled(outcome, method),

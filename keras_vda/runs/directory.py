@@ -129,6 +129,8 @@ def read_versioned(file: Path) -> Config:
 
 def differences(stored: Config, wanted: Config, ignored: tuple[str, ...]) -> list[str]:
     before, now = _flattened(stored, ignored), _flattened(wanted, ignored)
+    if before.get("method") != now.get("method"):  # then most settings differ as well
+        before, now = ({"method": each.get("method")} for each in (before, now))
     return [
         f"{DESCRIPTIONS[key]} changed"
         if key in DESCRIPTIONS
