@@ -193,7 +193,8 @@ FAST = Recipe(
         **_each(("cdan", "cdan+e"), _NARROW | {"random_width": 1024}),
         "pada": _NARROW | {"refresh_share": 0.1},
         "mdd": {"ramp_share": 1.0, "rival_width": 256},
-        "mcd": {"rival_width": 256, "steps": 500},  # six updates a step
+        # Six updates a step. At TLlib's weight of 10 it ends far below source-only.
+        "mcd": {"rival_width": 256, "steps": 500, "weight": 1.0, "learning_rate": 0.003},
         # The baseline is the best of the four in `docs/results.md`.
         "fixbi": {"baseline": "mcc", "steps": 1000, "learning_rate": 0.003, "warmup_share": 0.5},
     },
