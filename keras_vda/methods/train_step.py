@@ -21,6 +21,8 @@ Record: TypeAlias = Callable[[Any, list[Any]], Logs]
 def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: Any) -> Logs:
     import tensorflow as tf
 
+    if not model.optimizer.built:  # XLA cannot create its variables under the dependencies below
+        model.optimizer.build(model.trainable_weights)
     details = []
     for objective, weights in updates:
         with tf.GradientTape() as tape:
