@@ -81,6 +81,7 @@ def store(folder):
     keras.utils.set_random_seed(0)
     for name in [*METHODS, "dann+mcc+minent+bsp"]:
         model = small_method(name)
+        model(blobs()[0])  # a rival's dropout must exist before it can be switched off
         model.compile()
         now = trained_further(model)
         model.save(folder / "models" / f"{name}.keras")
