@@ -123,3 +123,24 @@ def test_the_papers_baseline_stays_frozen_through_save_and_load(tmp_path):
     model.fit(blob_pairs(), verbose=0)
     assert_same_weights(loaded.baseline, network)
     assert_same_weights(loaded, model)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only torch recomputes")
+def test_recomputing_keeps_fewer_activations_and_changes_no_weight(monkeypatch):
+    import torch
+
+    network, models, kept = mlp(dropout=0.5), [], []
+
+    def keep(tensor):
+        kept[-1] += tensor.numel()
+        return tensor
+
+    for limit in (10**9, 0):
+        monkeypatch.setattr("keras_vda.methods.recomputing.LARGE_BATCH", limit)
+        kept.append(0)
+        models.append(vda.FixBi(network, warmup_steps=1, regularizers="bsp"))
+        models[-1].compile(keras.optimizers.SGD(0.1))
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            models[-1].fit(blob_pairs(), epochs=2, verbose=0)
+    assert_same_weights(*models)
+    assert kept[1] < kept[0] / 2

@@ -1,5 +1,6 @@
 """FixBi: Bridging Domain Spaces for Unsupervised Domain Adaptation (Na et al., CVPR 2021)."""
 
+from functools import partial
 from typing import Any
 
 import keras
@@ -12,7 +13,8 @@ from keras_vda.losses.base import confidence
 from keras_vda.losses.threshold import equalize
 from keras_vda.methods.base import Method, check_network
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
-from keras_vda.methods.terms import Batch, Terms
+from keras_vda.methods.recomputing import recomputed_if_large
+from keras_vda.methods.terms import Batch, Outputs, Terms
 from keras_vda.methods.train_step import branch
 from keras_vda.networks.surgery import clone
 
@@ -147,6 +149,11 @@ class FixBi(Method):
             return [self.networks[SIDES.index(self.predict_with)]]
         return self.networks
 
+    def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
+        """A step has six passes, whose activations may not all fit in memory."""
+        forward = partial(super().run, inputs, training, member)
+        return recomputed_if_large(forward, self.networks[member], inputs)
+
     def loss_terms(self, batch: Batch) -> Terms:
         warmed_up = ops.greater_equal(self.step, self.warmup_steps)
         is_late = ops.cast(warmed_up, "float32")
@@ -158,7 +165,7 @@ class FixBi(Method):
         confident, unconfident = self._select(target, thresholds)
         teachers = target
         if self.baseline is not None:
-            teachers = [_logits(self.baseline, batch.target, training=False)] * 2
+            teachers = [ops.cast(self.baseline(batch.target, training=False), "float32")] * 2
 
         terms, monitors, blended = {}, {}, []
         for i, (side, ratio) in enumerate(zip(SIDES, self._ratios(), strict=True)):
@@ -208,12 +215,14 @@ class FixBi(Method):
         def run() -> tuple[Tensor, list[Tensor]]:
             # A compiled branch cannot assign, so it returns batch norm's new statistics.
             with keras.StatelessScope(values) as scope:
-                loss = self.consistency(*(_logits(network, blend) for network in self.networks))
-            return loss, [ops.stop_gradient(scope.get_current_value(v)) for v in state]
+                loss = self.consistency(*(self.run(blend, member=i).logits for i in (0, 1)))
+            found = zip(map(scope.get_current_value, state), unchanged, strict=True)
+            return loss, [new if new is old else ops.stop_gradient(new) for new, old in found]
 
         loss, updated = branch(warmed_up, run, lambda: (ops.zeros((), "float32"), unchanged))
-        for variable, value in zip(state, updated, strict=True):
-            variable.assign(value)
+        for variable, new, old in zip(state, updated, unchanged, strict=True):
+            if new is not old:  # torch cannot differentiate through a frozen weight once written
+                variable.assign(new)
         return self.consistency_weight * loss
 
     def default_optimizer(self) -> keras.Optimizer:
@@ -221,10 +230,6 @@ class FixBi(Method):
             rate = InversePowerDecay(0.001, decay=10 / max(2 * self.warmup_steps, 1000))
             return PaperSGD(rate, nesterov=False, coupled_decay=5e-3, backbone_rate=1.0)
         return PaperSGD(0.001, nesterov=False, coupled_decay=5e-4, backbone_rate=1.0)
-
-
-def _logits(network: keras.Model, inputs: Tensor, training: bool | None = True) -> Tensor:
-    return ops.cast(network(inputs, training=training), "float32")
 
 
 def _declared_inputs(network: keras.Model) -> list[keras.KerasTensor]:

@@ -1,0 +1,34 @@
+"""Trades time for memory on torch, where Keras's layers keep several copies of each activation."""
+
+import contextlib
+from collections.abc import Callable
+from typing import TypeVar
+
+import keras
+
+from keras_vda.common import Tensor
+
+Result = TypeVar("Result")
+
+LARGE_BATCH = 3_000_000  # values; twenty images at 224 px
+
+
+def recomputed_if_large(
+    forward: Callable[[], Result], network: keras.Model, inputs: Tensor
+) -> Result:
+    """`forward()`, which runs `network` on `inputs`, and again when its gradient is needed."""
+    if keras.backend.backend() != "torch":
+        return forward()
+    import torch
+    from torch.utils.checkpoint import checkpoint
+
+    size = sum(x.numel() for x in keras.tree.flatten(inputs))
+    if size < LARGE_BATCH or torch.compiler.is_compiling():
+        return forward()
+    # Unlike with `keras.remat`, the second run draws the same dropout and moves no statistics.
+    before = [(v, keras.ops.copy(v)) for v in network.non_trainable_variables]
+    return checkpoint(
+        forward,
+        use_reentrant=False,
+        context_fn=lambda: (contextlib.nullcontext(), keras.StatelessScope(before)),
+    )
