@@ -13,6 +13,9 @@ demo: .venv/.core
 
 test: $(addprefix test-,$(BACKENDS))
 
+# The tests' models are tiny, so compiling them takes longer than running them.
+test-jax: export JAX_DISABLE_MOST_OPTIMIZATIONS = 1
+
 # Tests that do not depend on the backend run with the first one only.
 $(addprefix test-,$(BACKENDS)): test-%: .venv/.all
 	KERAS_BACKEND=$* $(BIN)/pytest -q -n auto --maxprocesses 4 $(if $(filter $*,$(firstword $(BACKENDS))),,-m "not any_backend")

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -5,6 +6,12 @@ import keras
 import pytest
 
 from tests.samples import tiny_backbone, write_domain
+
+
+def pytest_collection_finish():
+    """Tracing makes the collector walk every imported module, again and again."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

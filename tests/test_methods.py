@@ -94,20 +94,26 @@ def test_the_compiled_step_equals_the_eager_one(name, tmp_path):
 
 @pytest.mark.parametrize("name", ["mstn", "fixbi", "mcd"])
 def test_mixed_precision_trains(name):
-    keras.config.set_dtype_policy("mixed_float16")
-    try:
-        model = small_method(name)
-        model.network.layers[-1].trainable = False
-        frozen = model.network.layers[-1].get_weights()[0]
-        model.compile()
-        before = model.network.get_weights()[0]
-        history = model.fit(blob_pairs(), epochs=4, verbose=0).history
-    finally:
-        keras.config.set_dtype_policy("float32")
-    assert isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
-    assert np.isfinite(history["loss"]).all()
-    np.testing.assert_array_equal(model.network.layers[-1].get_weights()[0], frozen)
-    assert 0 < np.abs(model.network.get_weights()[0] - before).max() < 0.2
+    moved = {}
+    for policy in ("mixed_float16", "float32"):
+        keras.config.set_dtype_policy(policy)
+        keras.utils.set_random_seed(0)
+        try:
+            model = small_method(name)
+            model.network.layers[-1].trainable = False
+            before = model.network.get_weights()
+            model.compile()
+            history = model.fit(blob_pairs(), epochs=4, verbose=0).history
+        finally:
+            keras.config.set_dtype_policy("float32")
+        scaled = isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer)
+        assert scaled == (policy == "mixed_float16")
+        assert np.isfinite(history["loss"]).all()
+        after = model.network.get_weights()
+        np.testing.assert_array_equal(after[-2], before[-2])
+        moved[policy] = np.linalg.norm(after[0] - before[0])
+    # Less, where updates overflowed and were skipped while the loss scale settled.
+    assert 0.25 < moved["mixed_float16"] / moved["float32"] < 1.25
 
 
 @pytest.mark.parametrize("joint_pass", [True, False])
