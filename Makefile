@@ -1,24 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
-BACKENDS ?= tensorflow jax torch
+# torch leads because it compiles nothing, and the first backend runs the most tests.
+BACKENDS ?= torch tensorflow jax
 # The release that the tests have run on. Override it to try another.
 TORCH ?= torch==2.13.0
 
-.PHONY: install demo test lint $(addprefix test-,$(BACKENDS))
+.PHONY: install demo test test-all lint $(addprefix test-,$(BACKENDS))
 
 install: .venv/.core
 
 demo: .venv/.core
 	$(BIN)/keras-vda demo
 
-test: $(addprefix test-,$(BACKENDS))
+test test-all: $(addprefix test-,$(BACKENDS))
+
+CHOSEN = -m "not slow$(if $(filter $*,$(firstword $(BACKENDS))),, and not once)"
+test-all: CHOSEN =
 
 # The tests' models are tiny, so compiling them takes longer than running them.
 test-jax: export JAX_DISABLE_MOST_OPTIMIZATIONS = 1
 
-# Tests that do not depend on the backend run with the first one only.
 $(addprefix test-,$(BACKENDS)): test-%: .venv/.all
-	KERAS_BACKEND=$* $(BIN)/pytest -q -n auto --maxprocesses 4 $(if $(filter $*,$(firstword $(BACKENDS))),,-m "not any_backend")
+	KERAS_BACKEND=$* $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(CHOSEN)
 
 lint: .venv/.all
 	$(BIN)/ruff check .

@@ -4,15 +4,26 @@ import csv
 
 import keras
 import numpy as np
+import pytest
 from keras import layers
 from PIL import Image
 
 import keras_vda as vda
+from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
 
 COLORS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 SMALL = {"discriminator_width": 8, "rival_width": 8, "feature_updates": 1}
 SMALL |= {"ramp_steps": 4, "warmup_steps": 2, "refresh_steps": 3, "class_temperature": 1.0}
+
+
+def each_method(mark, *more):
+    """Parametrizes `name`, with `mark` on all methods but the two that the product is for."""
+    cases = [
+        name if name in ("mcc", "fixbi") else pytest.param(name, marks=mark)
+        for name in (*METHODS, *more)
+    ]
+    return pytest.mark.parametrize("name", cases)
 
 
 def blobs(count=64, seed=0, shift=0.0):

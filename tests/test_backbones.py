@@ -26,7 +26,7 @@ def pixels(size):
     return np.random.default_rng(0).uniform(0, 255, (4, size, size, 3)).astype("float32")
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 @pytest.mark.parametrize("antialias", [False, True])
 @pytest.mark.parametrize("side", [4, 7, 9])
 def test_position_tables_are_resampled_as_pytorch_does(side, antialias):
@@ -41,7 +41,7 @@ def test_position_tables_are_resampled_as_pytorch_does(side, antialias):
     )
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 def test_a_local_folder_brings_its_normalisation_and_gives_the_class_token(tmp_path):
     network = tiny_dino()
     network.save_to_preset(tmp_path)
@@ -71,14 +71,14 @@ def test_a_classifier_exposes_its_bottleneck():
     np.testing.assert_allclose(network.predict_on_batch(pixels(16)), logits, atol=1e-6)
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 @pytest.mark.parametrize("name", ["resnet19", "hf://not-an-address/at/all", "."])
 def test_weights_that_cannot_be_had_name_the_flag(name):
     with pytest.raises(vda.InputError, match="--backbone"):
         load_backbone(name)
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 @pytest.mark.parametrize("name", ["resnet18", "dinov2-small"])
 def test_pretrained_features_tell_real_objects_apart(name, data_dir):
     folder = data_dir / "office31" / "amazon" / "images"

@@ -6,11 +6,17 @@ import pytest
 from keras import layers
 
 import keras_vda as vda
-from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
 from tests import reference
 from tests.reference import nll, softmax
-from tests.samples import assert_same_weights, blob_pairs, mlp, small_method, without_dropout
+from tests.samples import (
+    assert_same_weights,
+    blob_pairs,
+    each_method,
+    mlp,
+    small_method,
+    without_dropout,
+)
 from tests.test_fixbi import hesitant_batch, linear
 
 
@@ -33,7 +39,7 @@ def cross_entropy(logits, labels):
     return np.array([nll(row, label) for row, label in zip(logits, labels, strict=True)])
 
 
-@pytest.mark.parametrize("name", METHODS)
+@each_method(pytest.mark.once)
 def test_regularizers_attach_to_every_method(name):
     added = [each for each in ("mcc", "minent", "bsp") if each != name]
     settings = {"mcc_temperature": 2.0, "minent_weight": 0.3, "bsp_weight": 0.01}

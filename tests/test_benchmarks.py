@@ -22,7 +22,7 @@ from keras_vda_launcher import commands
 from tests import benchmark_trees as trees
 from tests.samples import read_csv
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 
 def archive(*names):

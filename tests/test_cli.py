@@ -13,7 +13,7 @@ import pytest
 from tests.samples import read_csv
 
 SCRIPT = Path(__file__).parents[1] / "scripts" / "train.py"
-once = pytest.mark.any_backend
+once = pytest.mark.once
 
 
 def python(*arguments):
@@ -111,7 +111,7 @@ def test_a_run_from_sigterm_to_shipping(studio, tmp_path, monkeypatch):
     assert "agrees" in keras_vda("export", out, "--out", tmp_path / "m.keras").stdout
 
 
-@once
+@pytest.mark.slow
 def test_the_demo_gains_twenty_points():
     printed = keras_vda("demo").stdout
     accuracy = {name: float(value) for name, value in re.findall(r"(\S+) +([\d.]+) %", printed)}

@@ -19,7 +19,7 @@ from keras_vda_launcher import commands
 from keras_vda_launcher.settings import read_config, read_space
 from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv
 
-once = pytest.mark.any_backend
+once = pytest.mark.once
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "tuning" / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -34,7 +34,7 @@ def test_each_format_predicts_the_same_or_says_that_it_cannot(name, ensemble, tm
         export_model(lambda: ensemble, ["a", "b", "c"], path)
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 def test_an_export_that_disagrees_is_not_kept(ensemble, tmp_path, monkeypatch):
     wrong = FORMATS["keras"]._replace(run=lambda path, pixels: np.zeros((len(pixels), 3)))
     monkeypatch.setitem(FORMATS, "keras", wrong)

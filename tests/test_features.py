@@ -11,7 +11,7 @@ from keras_vda.data.views import load_pixels
 from keras_vda.networks import load_backbone
 from tests.samples import tiny_backbone, write_domain
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 
 @pytest.fixture

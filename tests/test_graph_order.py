@@ -6,8 +6,7 @@ from graphlib import TopologicalSorter
 import keras
 import pytest
 
-from keras_vda.methods import METHODS
-from tests.samples import blob_pairs, small_method
+from tests.samples import blob_pairs, each_method, small_method
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="needs its graphs")
 
@@ -24,7 +23,7 @@ def optimized_step(model):
     return max((graph.node for each in functions for graph in each.partition_graphs), key=len)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@each_method(pytest.mark.slow)
 def test_no_variable_can_be_read_while_it_is_written(name):
     model = small_method(name)
     model.compile(keras.optimizers.SGD(0.5), jit_compile=False)

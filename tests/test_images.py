@@ -12,7 +12,7 @@ from keras_vda.data.tasks import Task
 from keras_vda.data.views import VIEWS, load_pixels
 from tests.samples import COLORS, write_domain
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 UPRIGHT = np.random.default_rng(0).integers(256, size=(4, 6, 3), dtype="uint8")
 GREY = UPRIGHT[..., 0]

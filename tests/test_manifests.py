@@ -4,7 +4,7 @@ from keras_vda import InputError
 from keras_vda.data import manifests
 from keras_vda.data.domains import read_domain
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 A, B = "my cats/a 1.jpg", "dogs/б.PNG"
 

@@ -8,11 +8,18 @@ import pytest
 from keras import layers
 
 import keras_vda as vda
-from keras_vda.methods import METHODS
 from tests import reference
-from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, small_method, without_dropout
+from tests.samples import (
+    assert_same_weights,
+    blob_pairs,
+    blobs,
+    each_method,
+    mlp,
+    small_method,
+    without_dropout,
+)
 
-every_method = pytest.mark.parametrize("name", [*METHODS, "cdan+mcc+bsp"])
+every_method = each_method(pytest.mark.once, "cdan+mcc+bsp")
 TRACED_ON_TORCH = ("source-only", "mcc", "dann", "mstn", "fixbi", "mcd")
 
 
@@ -65,7 +72,7 @@ def test_two_fits_equal_one():
     assert_same_weights(whole, parts)
 
 
-@every_method
+@each_method(pytest.mark.slow, "cdan+mcc+bsp")
 def test_the_compiled_step_equals_the_eager_one(name, tmp_path):
     if keras.backend.backend() == "torch" and name not in TRACED_ON_TORCH:
         pytest.skip("torch takes half a minute to trace each method")
@@ -178,7 +185,7 @@ def tokens():
 
 
 @pytest.mark.filterwarnings("ignore:Cannot find the features", "ignore:.*build")
-@pytest.mark.parametrize("name", ["mstn", "fixbi"])
+@pytest.mark.parametrize("name", ["mstn", pytest.param("fixbi", marks=pytest.mark.once)])
 @pytest.mark.parametrize("case", [two_inputs, tokens, lambda: (Subclassed(), *blobs())])
 def test_any_network_and_any_input(name, case, tmp_path):
     network, x, y = case()

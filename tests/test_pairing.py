@@ -66,7 +66,7 @@ def test_streams_feed_fit(kind):
     assert int(model.step.numpy()) == 8
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 class TestPairs:
     def test_domains_are_pooled_by_image(self):
         sources = [numbered(4), Batches(*numbered(8, 4))]

@@ -9,7 +9,7 @@ from keras_vda.methods import METHODS
 from tests.samples import blobs, small_method
 from tests.test_backbones import tiny_dino
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 
 def test_one_step_and_dinov2_features_agree_across_backends(tmp_path):

@@ -14,7 +14,7 @@ from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.selection import DEFAULT_SCORE
 from tests.samples import COLORS, read_csv, write_domain
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 TRUTH = np.repeat([0, 1, 2], 6)
 HALF_WRONG = np.where(np.arange(18) % 2, TRUTH, (TRUTH + 1) % 3)

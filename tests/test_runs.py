@@ -15,7 +15,7 @@ from keras_vda.runs.directory import RunDirectory
 from tests.samples import COLORS, assert_same_weights, read_csv, write_domain
 
 pytestmark = pytest.mark.usefixtures("no_report")
-once = pytest.mark.any_backend
+once = pytest.mark.once
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ from keras_vda.selection import SCORES, LabelFreeScores, certainty
 from keras_vda.selection.evidence import Evidence, Observation
 from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, small_method
 
-once = pytest.mark.any_backend
+once = pytest.mark.once
 PROBABILITIES = softmax(3 * np.random.default_rng(0).normal(size=(50, 4)), axis=1)
 
 
@@ -166,7 +166,7 @@ def test_snd_never_holds_all_pairs():
     assert peak < 8000**2 * 4 / 2
 
 
-@pytest.mark.parametrize("name", ["mcc", "fixbi"])
+@pytest.mark.parametrize("name", ["mcc", pytest.param("fixbi", marks=once)])
 def test_keras_callbacks_monitor_the_scores(name, tmp_path):
     network, pairs = mlp(), blob_pairs()
     model, twin = small_method(name, network), small_method(name, keras.models.clone_model(network))

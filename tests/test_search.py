@@ -22,7 +22,7 @@ from tests.samples import COLORS, assert_same_weights, blob_pairs, mlp, read_csv
 from tests.test_cli import flags
 from tests.test_runs import StopAt
 
-once = pytest.mark.any_backend
+once = pytest.mark.once
 SCRIPT = Path(__file__).parents[1] / "tuning" / "search.py"
 ALGORITHMS = ["bayesian", "random", "hyperband", "grid"]
 
@@ -140,6 +140,7 @@ def test_any_network_is_tuned_by_our_tuner_or_a_stock_one(tmp_path):
         }
 
 
+@once
 def test_train_reproduces_the_winner_and_the_baseline_is_trained_once(tune, tmp_path, monkeypatch):
     fitted, fit = [], Trainer.fit
 
@@ -229,6 +230,7 @@ def test_mistakes_are_named_before_any_image_is_read(settings, message):
         vda.tune("no such folder", "nor this", **settings)
 
 
+@once
 def test_train_selects_a_checkpoint_also_across_a_break(studio, tmp_path, no_report):
     settings = studio | {"select": "snd", "source_val": 0.3, "progress": vda.Progress()}
     whole = vda.train(**settings, out=tmp_path / "whole")
@@ -243,7 +245,7 @@ def test_train_selects_a_checkpoint_also_across_a_break(studio, tmp_path, no_rep
     assert_same_weights(whole.model, vda.train(**settings, out=tmp_path / "broken").model)
 
 
-@once
+@pytest.mark.slow
 @pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the workers through /proc")
 def test_two_workers_finish_a_search_when_one_is_killed(studio, tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "torch")  # the quickest to start

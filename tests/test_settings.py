@@ -7,7 +7,7 @@ from keras_vda import InputError
 from keras_vda.runs.plan import make_plan
 from keras_vda_launcher.settings import merged, read_config
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 
 def plan(method, recipe, **given):

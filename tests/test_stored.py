@@ -41,7 +41,7 @@ def trained_further(model):
     return model.predict(blobs(8)[0], verbose=0)
 
 
-@pytest.mark.any_backend
+@pytest.mark.once
 @pytest.mark.parametrize("file", sorted(STORED.glob("*/models/*.keras")), ids=lambda f: f.stem)
 def test_saved_models_predict_and_train_on(file):
     model = keras.saving.load_model(file)
@@ -65,7 +65,6 @@ def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(version, tmp_path
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@pytest.mark.any_backend
 @versions
 def test_a_search_predicts_and_takes_more_trials(version, tmp_path, no_report):
     folder = shutil.copytree(STORED / version, tmp_path / version)

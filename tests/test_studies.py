@@ -17,7 +17,7 @@ from keras_vda_launcher.settings import read_variant
 from tests.samples import read_csv, write_domain
 from tests.test_runs import StopAt
 
-pytestmark = pytest.mark.any_backend
+pytestmark = pytest.mark.once
 
 
 def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
@@ -75,6 +75,7 @@ def test_every_named_row_is_a_valid_plan(recipe):
         assert {key: found[key] for key in settings} == settings
 
 
+@pytest.mark.slow
 def test_every_figure_is_drawn(studio, tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "FACTORS", (1,))
     monkeypatch.setattr(figures, "COMPARED", ("source-only", "mcc"))
