@@ -21,6 +21,7 @@ from tests.samples import (
 
 every_method = each_method(pytest.mark.once, "cdan+mcc+bsp")
 TRACED_ON_TORCH = ("source-only", "mcc", "dann", "mstn", "fixbi", "mcd")
+slow_on_torch = pytest.mark.slow if keras.backend.backend() == "torch" else lambda test: test
 
 
 def one_batch():
@@ -73,6 +74,7 @@ def test_two_fits_equal_one():
 
 
 @each_method(pytest.mark.slow, "cdan+mcc+bsp")
+@slow_on_torch
 def test_the_compiled_step_equals_the_eager_one(name, tmp_path):
     if keras.backend.backend() == "torch" and name not in TRACED_ON_TORCH:
         pytest.skip("torch takes half a minute to trace each method")
