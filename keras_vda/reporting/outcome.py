@@ -20,7 +20,7 @@ from keras_vda.selection.collapse import (
 )
 
 SPREAD_VARIETY = 1.4  # times source-only's effective classes
-TELLING_DIFFERENCE = 0.01  # in the default score; `docs/results.md` says how often it is right
+TELLING_DIFFERENCE = 0.01  # in the default score; `scripts/compare_scores.py` tests this limit
 
 
 class Snapshot(NamedTuple):
