@@ -26,6 +26,7 @@ from keras_vda.selection.evidence import MAX_ROWS, Evidence, Observation
 from keras_vda.selection.neighbors import nearest_neighbors
 
 HEAD_BATCH_SIZE = 4096
+HEAD_BATCH_STEP = 1024
 
 
 class Trained(NamedTuple):
@@ -189,7 +190,10 @@ class Trainer:
 def _through(head: keras.Model, features: Array) -> Observation:
     parts = []
     for first in range(0, len(features), HEAD_BATCH_SIZE):
-        batch = ops.convert_to_tensor(features[first : first + HEAD_BATCH_SIZE])
-        hidden, logits = (ops.cast(x, "float32") for x in feature_tap(head)(batch, False))
-        parts.append([ops.convert_to_numpy(x) for x in (ops.softmax(logits), hidden)])
+        rows = features[first : first + HEAD_BATCH_SIZE]
+        # JAX compiles every operation again for every new shape.
+        batch = np.pad(rows, [(0, -len(rows) % HEAD_BATCH_STEP), (0, 0)])
+        outputs = feature_tap(head)(ops.convert_to_tensor(batch), False)
+        hidden, logits = (ops.cast(x, "float32") for x in outputs)
+        parts.append([ops.convert_to_numpy(x)[: len(rows)] for x in (ops.softmax(logits), hidden)])
     return Observation(*map(np.concatenate, zip(*parts, strict=True)))
