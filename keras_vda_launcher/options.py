@@ -22,7 +22,7 @@ def together(*options: Option) -> Option:
 backend = click.option(
     "--backend",
     type=click.Choice(BACKENDS, case_sensitive=False),
-    help="Default: KERAS_BACKEND, else the first of these that is installed.",
+    help="Default: KERAS_BACKEND, else the first installed one that can use the GPU, or any.",
 )
 root = click.option(
     "--root", metavar="DIR", help="Where the images of a list are, if not where it says."
@@ -114,6 +114,11 @@ training = together(
     ),
     click.option("--seed", type=click.IntRange(min=0), metavar="N", help="Default: 0."),
     backend,
+    click.option(
+        "--precision",
+        type=click.Choice(["float32", "bfloat16", "float16"], case_sensitive=False),
+        help="Of the backbone. Default: float32, but 16 bits where a GPU trains it faster so.",
+    ),
     click.option(
         "--config", type=EXISTING, help="A run's config.json, or your own JSON, TOML or YAML."
     ),

@@ -14,7 +14,10 @@ Settings = dict[str, Any]
 MAX_CONFIG_BYTES = 2**20
 DOMAIN_KEYS = ("source", "target", "target_val")
 PATH_KEYS = ("root", "data_dir", "backbone", "baseline")
-NAME_KEYS = ("method", "recipe", "preset", "dataset", "backend", "view", "head_style", "schedule")
+NAME_KEYS = (
+    *("method", "recipe", "preset", "dataset", "backend"),
+    *("view", "head_style", "schedule", "precision"),
+)
 TEXT_KEYS = (
     *DOMAIN_KEYS,
     *PATH_KEYS,
@@ -37,7 +40,7 @@ PORTABLE_KEYS: tuple[str, ...] = (
     "method",
     "recipe",
 )
-SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size")
+SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size", "precision")
 
 
 def read_config(file: Path) -> Settings:

@@ -4,10 +4,12 @@ import importlib
 import importlib.util
 import os
 import platform
+import shutil
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -65,19 +67,50 @@ def _without_native_logs() -> Iterator[None]:
 
 def _choose_backend(chosen: str | None) -> None:
     installed = [name for name in BACKENDS if _is_installed(name)]
-    backend = chosen or os.environ.get("KERAS_BACKEND") or next(iter(installed), BACKENDS[0])
+    backend = chosen or os.environ.get("KERAS_BACKEND") or _best_backend(installed)
     if backend not in BACKENDS:
         raise Mistake(f"Unknown backend {backend!r}. Choose --backend from {', '.join(BACKENDS)}.")
     if backend not in installed:
         raise Mistake(f"The {backend} backend is not installed. Run: pip install {backend}")
     os.environ["KERAS_BACKEND"] = backend
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if backend == "tensorflow" and platform.machine().lower() in ("x86_64", "amd64"):
-        # TensorFlow picks these kernels only for recent Intel chips; others gain as much.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    for name, value in backend_defaults(backend).items():
+        os.environ.setdefault(name, value)
+
+
+def backend_defaults(backend: str) -> dict[str, str]:
+    """Environment variables that must be set before the backend is imported."""
+    defaults = {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_VERBOSITY": "error"}
     if backend != "tensorflow":  # KerasHub imports TensorFlow, which would claim the whole GPU
-        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+        defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+    elif platform.machine().lower() in ("x86_64", "amd64"):
+        # TensorFlow picks these kernels only for recent Intel chips; others gain as much.
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
+    return defaults
+
+
+def has_gpu_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) and os.environ.get("CUDA_VISIBLE_DEVICES") not in (
+        "",
+        "-1",
+    )
+
+
+def _best_backend(installed: list[str]) -> str:
+    """Told from the installed packages, since asking each backend would take seconds."""
+    able = [name for name in installed if _has_cuda(name)] if has_gpu_driver() else []
+    return next(iter(able or installed), BACKENDS[0])
+
+
+def _has_cuda(backend: str) -> bool:
+    if backend == "jax":
+        return any("cuda" in plugin.name for plugin in metadata.entry_points(group="jax_plugins"))
+    if backend == "torch":
+        spec = importlib.util.find_spec("torch")
+        return bool(spec and spec.origin and any(Path(spec.origin).parent.glob("lib/*torch_cuda*")))
+    # TensorFlow's `and-cuda` extra brings the compiler; a system-wide CUDA has it on the path.
+    return sys.platform == "linux" and (
+        bool(shutil.which("ptxas")) or any(metadata.distributions(name="nvidia-cuda-nvcc-cu12"))
+    )
 
 
 def _is_installed(name: str) -> bool:

@@ -12,12 +12,13 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
+from keras_vda.data.images import one_ahead
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
-from keras_vda.networks.surgery import config_without
+from keras_vda.hardware import images_at_once
+from keras_vda.networks.surgery import clone, config_without
 
 VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
-BATCH_SIZE = 16
 LOCK_TIMEOUT_S = 600
 # Parts of a Keras config that differ between equal models.
 INCIDENTAL_KEYS = frozenset(
@@ -51,17 +52,11 @@ class FeatureCache:
         files = dict(zip(digests, paths, strict=True))
         with self._database() as database:
             missing = [digest for digest in files if not _lookup(database, digest)]
-            for start in range(0, len(missing), BATCH_SIZE):
+            starts = range(0, len(missing), images_at_once())
+            batches = pixel_batches([files[d] for d in missing], self.image_size, self.view)
+            for start, pixels in zip(starts, batches, strict=True):
                 on_progress(start, len(missing))
-                # Another run may have got there first.
-                batch = [d for d in missing[start : start + BATCH_SIZE] if not _lookup(database, d)]
-                if batch:
-                    rows = self._compute([files[digest] for digest in batch])
-                    with database:
-                        database.executemany(
-                            "INSERT OR IGNORE INTO features VALUES (?, ?)",
-                            zip(batch, map(np.ndarray.tobytes, rows), strict=True),
-                        )
+                self._add(database, missing[start : start + len(pixels)], pixels)
             if missing:
                 on_progress(len(missing), len(missing))
             features = np.empty((len(paths), self.backbone.outputs[0].shape[-1]), "float32")
@@ -69,10 +64,15 @@ class FeatureCache:
                 features[row] = np.frombuffer(_lookup(database, digest), "<f4")
         return features
 
-    def _compute(self, paths: list[Path]) -> Array:
-        self.computed += len(paths)
-        pixels = load_pixels(paths, self.image_size, self.view)
-        return predict_padded(self.backbone, pixels).astype("<f4")
+    def _add(self, database: sqlite3.Connection, digests: list[bytes], pixels: Array) -> None:
+        # Another run may have got there first.
+        new = [row for row, digest in enumerate(digests) if not _lookup(database, digest)]
+        if new:
+            self.computed += len(new)
+            vectors = predict_padded(self.backbone, pixels[new]).astype("<f4")
+            rows = [(digests[row], v.tobytes()) for row, v in zip(new, vectors, strict=True)]
+            with database:
+                database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -93,22 +93,32 @@ class FeatureStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._caches: dict[tuple[int, int, str], FeatureCache] = {}
+        self._caches: dict[tuple[keras.Model, int, str, str | None], FeatureCache] = {}
 
     @property
     def computed(self) -> int:
         return sum(cache.computed for cache in self._caches.values())
 
-    def cache(self, backbone: keras.Model, image_size: int, view: str) -> FeatureCache:
-        key = id(backbone), image_size, view
+    def cache(
+        self, backbone: keras.Model, image_size: int, view: str, policy: str | None = None
+    ) -> FeatureCache:
+        key = backbone, image_size, view, policy
         if key not in self._caches:
-            self._caches[key] = FeatureCache(self.folder, backbone, image_size, view)
+            working = clone(backbone, policy) if policy else backbone
+            self._caches[key] = FeatureCache(self.folder, working, image_size, view)
         return self._caches[key]
 
 
+def pixel_batches(paths: Sequence[Path], image_size: int, view: str) -> Iterator[Array]:
+    """Batches for `predict_padded`. The next is decoded while the model works on this one."""
+    count = images_at_once()
+    batches = (paths[first : first + count] for first in range(0, len(paths), count))
+    return one_ahead(lambda batch: load_pixels(batch, image_size, view), batches)
+
+
 def predict_padded(model: keras.Model, pixels: Array) -> Any:
-    """Predict on up to `BATCH_SIZE` images at that one shape, so that nothing compiles twice."""
-    padding = np.zeros((BATCH_SIZE - len(pixels), *pixels.shape[1:]), pixels.dtype)
+    """Predict on up to `images_at_once()` at that one shape, so that nothing compiles twice."""
+    padding = np.zeros((images_at_once() - len(pixels), *pixels.shape[1:]), pixels.dtype)
     outputs = model.predict_on_batch(np.concatenate([pixels, padding]))
     return keras.tree.map_structure(lambda output: output[: len(pixels)], outputs)
 

@@ -1,9 +1,10 @@
 """Reads image files as upright RGB, whatever a camera or an editor made of them."""
 
 import hashlib
+import math
 import os
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -21,6 +22,7 @@ READABLE_SUFFIXES = frozenset(
 RAW_SUFFIXES = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"})
 FOREIGN_SUFFIXES = RAW_SUFFIXES | {".heic", ".heif", ".jxl", ".svg", ".psd", ".dcm", ".exr"}
 MAX_PIXELS = 120_000_000
+MAX_THREADS = 16
 WHITE = (255, 255, 255, 255)
 
 In = TypeVar("In")
@@ -80,5 +82,21 @@ def pixel_digest(image: Image.Image) -> bytes:
 
 def in_threads(function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
     """`map` on all cores: decoding, resizing and hashing release the interpreter lock."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        return list(pool.map(function, items))
+    items = list(items)
+    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    size = max(1, math.ceil(len(items) / threads))
+    shares = [items[first : first + size] for first in range(0, len(items), size)]
+    with ThreadPoolExecutor(threads) as pool:
+        done = pool.map(lambda share: [function(item) for item in share], shares)
+        return [result for share in done for result in share]
+
+
+def one_ahead(function: Callable[[In], Out], items: Iterable[In]) -> Iterator[Out]:
+    """`map` that works on the next item while its caller uses this one."""
+    with ThreadPoolExecutor(1) as pool:
+        futures = (pool.submit(function, item) for item in items)
+        current = next(futures, None)
+        while current:
+            following = next(futures, None)
+            yield current.result()
+            current = following

@@ -4,6 +4,7 @@ import math
 import os
 import threading
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import keras
@@ -14,6 +15,8 @@ from keras_vda.data.domains import Domain, class_names_of, read_domain
 from keras_vda.data.rows import ArrayTable, FileTable, ItemTable, Side, Stream, Table
 from keras_vda.data.views import VIEWS
 from keras_vda.errors import InputError, check_choice, check_count
+
+FILE_BATCHES_AHEAD = 2
 
 PairedBatch = tuple[dict[str, Any], Array]
 
@@ -56,6 +59,10 @@ class Pairs(keras.utils.PyDataset):
     def on_epoch_end(self) -> None:
         self._epoch += 1
 
+    @property
+    def reads_files(self) -> bool:
+        return all(isinstance(part, FileTable) for part in (*self.source.parts, *self.target.parts))
+
     def at_step(self, step: int) -> PairedBatch:
         with self._reading:
             source, labels = self.source.batch(step, self.batch_size)
@@ -73,6 +80,13 @@ class Pairs(keras.utils.PyDataset):
         target = keras.tree.map_structure(_comparable, target, source)
         source = keras.tree.map_structure(_comparable, source, target)
         return {"source": source, "target": target}, labels
+
+    def for_training(self, step: int) -> PairedBatch:
+        """As `at_step`, but files stay bytes, and several threads can read them at once."""
+        if not self.reads_files:
+            return self.at_step(step)
+        source, labels = self.source.batch(step, self.batch_size)
+        return {"source": source, "target": self.target.batch(step, self.batch_size)[0]}, labels
 
     def endless(self, first_step: int = 0) -> Any:
         """The batches from `first_step` on, with no epochs between them, as input for `fit`."""
@@ -101,9 +115,18 @@ class _Endless(keras.utils.PyDataset):
     def __init__(self, pairs: Pairs, first_step: int) -> None:
         super().__init__()
         self.pairs, self.first_step = pairs, first_step
+        self._readers = ThreadPoolExecutor(FILE_BATCHES_AHEAD)
+        self._coming: dict[int, Future[PairedBatch]] = {}
 
     def __getitem__(self, index: int) -> PairedBatch:
-        return self.pairs.at_step(self.first_step + index)
+        step, read = self.first_step + index, self.pairs.for_training
+        if not self.pairs.reads_files:
+            return read(step)
+        self._coming = {
+            each: self._coming.get(each) or self._readers.submit(read, each)
+            for each in range(step, step + 1 + FILE_BATCHES_AHEAD)
+        }
+        return self._coming[step].result()
 
 
 def _endless_tf_data(pairs: Pairs, first_step: int) -> Any:
@@ -111,12 +134,12 @@ def _endless_tf_data(pairs: Pairs, first_step: int) -> Any:
     and retunes the process's allocator so that training on a CPU takes longer."""
     import tensorflow as tf
 
-    example = keras.tree.map_structure(tf.convert_to_tensor, pairs.at_step(0))
+    example = keras.tree.map_structure(tf.convert_to_tensor, pairs.for_training(0))
     parts = keras.tree.flatten(example)
 
     def read(step: Any) -> Any:
         arrays = tf.numpy_function(
-            lambda step: keras.tree.flatten(pairs.at_step(int(step))),
+            lambda step: keras.tree.flatten(pairs.for_training(int(step))),
             [step],
             [part.dtype for part in parts],
         )

@@ -10,9 +10,10 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.data.views import UNAUGMENTED, load_pixels
+from keras_vda.data.views import UNAUGMENTED, PixelReader
 from keras_vda.errors import InputError
 
+KEPT_IMAGES_BYTES = 2**30  # for each domain: 4,096 images for crops of 224 px
 SHUFFLE_BUFFER = 512  # rows; a stream cannot be shuffled whole
 
 Row = tuple[Any, Any]  # inputs, and a label or None
@@ -56,12 +57,17 @@ class ArrayTable:
 class FileTable:
     def __init__(self, paths: Sequence[Path], labels: Array | None, size: int, view: str) -> None:
         self.paths, self.labels, self.size, self.view = paths, labels, size, view
+        self._reader = PixelReader(size, view, KEPT_IMAGES_BYTES)
 
     def __len__(self) -> int:
         return len(self.paths)
 
     def take(self, indices: Array, seed: Seed) -> Row:
-        pixels = load_pixels([self.paths[i] for i in indices], self.size, self.view, seed)
+        pixels, labels = self.take_bytes(indices, seed)
+        return pixels.astype("float32"), labels
+
+    def take_bytes(self, indices: Array, seed: Seed) -> Row:
+        pixels = self._reader.read([self.paths[i] for i in indices], seed)
         return pixels, None if self.labels is None else self.labels[indices]
 
     def subset(self, indices: Array) -> "FileTable":
@@ -168,8 +174,9 @@ class Side:
             self._streams = {i: self._cycle(p) for i, p in parts if isinstance(p, Stream)}
         if self.size is None:
             return stack(list(itertools.islice(self._streams[0], batch_size)))
-        positions = range(step * batch_size, (step + 1) * batch_size)
-        indices = np.array([self._order(p // self.size)[p % self.size] for p in positions])
+        passes, places = np.divmod(np.arange(step * batch_size, (step + 1) * batch_size), self.size)
+        spanned = range(passes[0], passes[-1] + 1)
+        indices = np.concatenate([self._order(each)[places[passes == each]] for each in spanned])
         owners = np.searchsorted(self._ends, indices, side="right")
         pieces = []
         for owner in np.unique(owners).tolist():
@@ -178,7 +185,8 @@ class Side:
                 pieces.append(stack(list(itertools.islice(self._streams[owner], len(wanted)))))
             else:
                 first = self._ends[owner] - len(part)
-                pieces.append(part.take(wanted - first, (*self.seed, step, owner)))
+                take = part.take_bytes if isinstance(part, FileTable) else part.take
+                pieces.append(take(wanted - first, (*self.seed, step, owner)))
         return pieces[0] if len(pieces) == 1 else _join(pieces, np.concatenate)
 
     def _new_order(self, passes: int) -> Array:

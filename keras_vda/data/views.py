@@ -78,16 +78,45 @@ def load_pixels(
     paths: Sequence[Path], size: int, view: str = "square", seed: Sequence[int] = (0,)
 ) -> Array:
     """The files as a float32 batch in 0–255. The same `seed` gives the same augmentation."""
+    return PixelReader(size, view).read(paths, seed).astype("float32")
 
-    def load(row: int) -> Array:
-        rng = np.random.default_rng([*seed, row])
-        return np.asarray(VIEWS[view](read_image(paths[row]), size, rng))
 
-    return np.stack(in_threads(load, range(len(paths)))).astype("float32")
+class PixelReader:
+    """Makes batches of bytes from files.
+
+    Args:
+        memory: Bytes to spend on keeping images between passes. The papers' augmentations all
+            begin with the same resize, so what is kept is small, and changes no pixel.
+    """
+
+    def __init__(self, size: int, view: str, memory: int = 0) -> None:
+        self.size, self.view = size, view
+        bytes_each = 4 * round(size * CROP_MARGIN) ** 2
+        self._room = memory // bytes_each if UNAUGMENTED.get(view) == "center-crop" else 0
+        self._kept: dict[Path, Image.Image] = {}
+
+    def read(self, paths: Sequence[Path], seed: Sequence[int]) -> Array:
+        pixels = np.empty((len(paths), self.size, self.size, 3), "uint8")
+
+        def fill(row: int) -> None:
+            rng = np.random.default_rng([*seed, row])
+            pixels[row] = VIEWS[self.view](self._image(paths[row]), self.size, rng)
+
+        in_threads(fill, range(len(paths)))
+        return pixels
+
+    def _image(self, path: Path) -> Image.Image:
+        if path not in self._kept:
+            if len(self._kept) >= self._room:
+                return read_image(path)
+            self._kept[path] = _with_margin(read_image(path), self.size)
+        return self._kept[path]
 
 
 def _with_margin(image: Image.Image, size: int) -> Image.Image:
     side = round(size * CROP_MARGIN)
+    if image.size == (side, side):
+        return image
     return image.resize((side, side), Image.Resampling.BILINEAR)
 
 

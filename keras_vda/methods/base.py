@@ -17,7 +17,7 @@ from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
 from keras_vda.methods.regularizers import Regularizer, as_regularizers
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.methods.train_step import TRAIN_STEPS, Logs
-from keras_vda.networks.surgery import FeatureTap, ends_in_softmax, feature_tap
+from keras_vda.networks.surgery import FeatureTap, ends_in_softmax, feature_tap, policies_within
 
 
 class _TermMeans:
@@ -193,7 +193,7 @@ class Method(keras.Model):
     ) -> None:
         """As in Keras. The defaults are the paper's optimiser, cross-entropy and accuracy."""
         optimizer = keras.optimizers.get(optimizer or self.default_optimizer())
-        policies = (self.network.dtype_policy.name, keras.config.dtype_policy().name)
+        policies = {*policies_within(self.network), keras.config.dtype_policy().name}
         needs_scaling = "mixed_float16" in policies and kwargs.get("auto_scale_loss", True)
         if needs_scaling and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
             optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
@@ -242,6 +242,7 @@ class Method(keras.Model):
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         if not is_pair(inputs) or labels is None:
             raise _unpaired()
+        inputs = keras.tree.map_structure(_bytes_as_floats, inputs)
         if weights is not None:
             weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
         losses, logits, monitors = self(
@@ -355,6 +356,12 @@ def _unpaired() -> InputError:
         "`fit` needs both domains: pass `vda.pair((x_source, y_source), x_target)`, or data that "
         'yields ({"source": xs, "target": xt}, ys).'
     )
+
+
+def _bytes_as_floats(inputs: Tensor) -> Tensor:
+    """Pixels travel to the device as bytes, a quarter of their size."""
+    is_bytes = keras.backend.standardize_dtype(inputs.dtype) == "uint8"
+    return ops.cast(inputs, "float32") if is_bytes else inputs
 
 
 def _log(probabilities: Tensor) -> Tensor:

@@ -44,12 +44,17 @@ def _sequential_tap(network: keras.Sequential) -> FeatureTap:
     return tap
 
 
-def clone(network: keras.Model) -> keras.Model:
-    """An uncompiled copy of `network` with equal weights and nothing shared."""
+def clone(network: keras.Model, policy: str | None = None) -> keras.Model:
+    """An uncompiled copy of `network` with equal weights and nothing shared.
+
+    Args:
+        policy: A dtype policy, such as `"mixed_bfloat16"`, for all of the copy's layers.
+    """
     classes = {type(layer).__name__: type(layer) for layer in _layers_within(network)}
     try:
         # While a model loads, Keras would answer an id with the object of an earlier copy.
         config = config_without(network, {"shared_object_id", "compile_config"})
+        config = _with_policy(config, policy) if policy else config
         # The description comes from a live object, so its Lambda layers are the caller's own.
         copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
         for new, old in zip(copy.weights, network.weights, strict=True):
@@ -72,6 +77,20 @@ def config_without(network: keras.Model, keys: Container[str]) -> Any:
         return type(part)(map(pruned, part)) if type(part) in (list, tuple) else part
 
     return pruned(keras.saving.serialize_keras_object(network))
+
+
+def _with_policy(part: Any, policy: str) -> Any:
+    if isinstance(part, dict):
+        if part.get("class_name") == "DTypePolicy" and "float" in part["config"]["name"]:
+            return part | {"config": {"name": policy}}
+        return {key: _with_policy(value, policy) for key, value in part.items()}
+    if type(part) in (list, tuple):
+        return type(part)(_with_policy(each, policy) for each in part)
+    return part
+
+
+def policies_within(network: keras.Layer) -> set[str]:
+    return {layer.dtype_policy.name for layer in _layers_within(network)}
 
 
 def last_layer(network: keras.Layer) -> keras.Layer:

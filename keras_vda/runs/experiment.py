@@ -48,6 +48,8 @@ class Experiment:
     ) -> None:
         self.cache_dir, self.progress = cache_folder(cache_dir), progress
         self.features = FeatureStore(self.cache_dir / "features")
+        if "format_version" in settings:
+            settings = {"precision": "float32"} | settings
         settings = {key: value for key, value in settings.items() if key not in RECORDS}
         located = {key: settings.pop(key) for key in DATA_SETTINGS if key in settings}
         self.request = DataRequest(**{k: v for k, v in located.items() if v is not None})
@@ -167,7 +169,7 @@ def _headline(plan: Plan) -> str:
     backbone = "frozen" if plan.stages[-1].frozen else "trained"
     return (
         f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone} at {plan.image_size} px, "
-        f"on {keras.backend.backend()}"
+        f"on {keras.backend.backend()}" + f" in {plan.precision}" * (plan.precision != "float32")
     )
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_vda.common import Config
 from keras_vda.data.pairing import Pairs
+from keras_vda.hardware import has_accelerator
 from keras_vda.methods import Method
 from keras_vda.runs.checkpoints import DivergedError, load_checkpoint, read_history, save_checkpoint
 from keras_vda.runs.plan import Stage
@@ -21,6 +22,7 @@ from keras_vda.runs.tensorboard import scalar_log
 
 HISTORY_ROWS = 30  # for each stage, at least
 MAX_STEPS_PER_ROW = 100
+MAX_STEPS_AT_ONCE = 25
 CANDIDATE_CHECKPOINTS = 10
 SAVING_SHARE = 0.03  # of the time, at most
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -29,6 +31,13 @@ STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def candidate_steps(steps: int) -> list[int]:
     """Where a stage's checkpoint may be chosen: at even intervals, ending with its last step."""
     return list(range(steps, 0, -math.ceil(steps / CANDIDATE_CHECKPOINTS)))[::-1]
+
+
+def steps_at_once(frozen: bool, *stops: int) -> int:
+    """Quick steps go in groups, of a size that divides each of `stops`. Torch has no groups."""
+    if keras.backend.backend() == "torch" or not (frozen or has_accelerator()):
+        return 1
+    return max(n for n in range(1, MAX_STEPS_AT_ONCE + 1) if math.gcd(*stops) % n == 0)
 
 
 class StageFit(keras.callbacks.Callback):
@@ -82,6 +91,9 @@ class StageFit(keras.callbacks.Callback):
     def _train(self, log_dir: Path | None) -> None:
         remaining = self.stage.steps - self.step
         stretch = min(math.ceil(self.stage.steps / HISTORY_ROWS), MAX_STEPS_PER_ROW)
+        self.method.steps_per_execution = steps_at_once(
+            self.stage.frozen, stretch, self.step, *self._candidates
+        )
         with self._deferring_signals(), scalar_log(log_dir) as self._log:
             self.method.fit(
                 self.pairs,
@@ -92,7 +104,7 @@ class StageFit(keras.callbacks.Callback):
             )
 
     def on_train_batch_end(self, batch: int, logs: Config) -> None:
-        self.step += 1
+        self.step += self.method.steps_per_execution
         loss = float(logs["loss"])
         if not math.isfinite(loss):
             raise DivergedError(self.stage.name, self.step)

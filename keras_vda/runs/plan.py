@@ -17,6 +17,7 @@ from keras_vda.errors import (
     check_positive,
     check_switch,
 )
+from keras_vda.hardware import PRECISIONS, fastest_precision
 from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
 from keras_vda.methods.registry import is_method, method_arguments, split_name
 from keras_vda.networks import build_head
@@ -33,7 +34,7 @@ SCHEDULES = {
 }
 NETWORK_SETTINGS = ("backbone", "image_size", "view", "head_style", "bottleneck")
 SHARED_SETTINGS = ("seed", "source_val", *NETWORK_SETTINGS)  # they bear on every stage
-RUN_SETTINGS = ("method", "recipe", "preset", "baseline", "stages", *SHARED_SETTINGS)
+RUN_SETTINGS = ("method", "recipe", "preset", "baseline", "stages", "precision", *SHARED_SETTINGS)
 DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
 EVERY_STAGE = ("steps", "batch_size")
 
@@ -119,12 +120,14 @@ class Plan:
     head_style: str
     bottleneck: int
     stages: list[Stage]
+    precision: str = "float32"  # of the backbone's arithmetic; weights and losses stay float32
 
     def __post_init__(self) -> None:
         check_count("seed", self.seed, low=0)
         check_number("seed", self.seed, high=2**31 - 1)
         check_count("image_size", self.image_size)
         check_choice("view", self.view, FIXED_VIEWS)
+        check_choice("precision", self.precision, PRECISIONS)
         build_head(2, 2, self.bottleneck, self.head_style)
         check_number("source_val", self.source_val, high=0.9)
         for stage in self.stages:
@@ -143,6 +146,7 @@ class Plan:
         """Equal for stages that give the same weights on one task, whatever plan they are in."""
         identity = [getattr(self, key) for key in SHARED_SETTINGS]
         identity += [[each.method, each.settings()] for each in self.lineage(stage)]
+        identity += self._mixed_precision().values()
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
         return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
 
@@ -160,7 +164,12 @@ class Plan:
         """As `make_plan` takes them: the last stage's at the top, the others' under `stages`."""
         *earlier, last = self.stages
         stages = {"stages": {stage.name: stage.settings() for stage in earlier}}
-        return {k: v for k, v in asdict(self).items() if k != "stages"} | last.settings() | stages
+        own = {k: v for k, v in asdict(self).items() if k not in ("stages", "precision")}
+        return own | self._mixed_precision() | last.settings() | stages
+
+    def _mixed_precision(self) -> Config:
+        """A stored run that names no precision is float32."""
+        return {} if self.precision == "float32" else {"precision": self.precision}
 
 
 def make_plan(given: Config, shorter_domain: int, benchmark: tuple[str, ...] = ()) -> Plan:
@@ -207,6 +216,10 @@ def make_plan(given: Config, shorter_domain: int, benchmark: tuple[str, ...] = (
     if source_val is None:
         source_val = DEFAULT_SOURCE_VAL * any(needs_held_out(stage.select) for stage in stages)
     seed = given.get("seed", 0)
+    # Frozen features are computed once, so they keep their full precision unless told otherwise.
+    network["precision"] = given.get("precision") or (
+        "float32" if stages[-1].frozen else fastest_precision()
+    )
     return Plan(method, recipe, preset, baseline, seed, source_val, **network, stages=stages)
 
 

@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-import keras
-
 from keras_vda.common import Config
 from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
 from keras_vda.data.benchmarks import Benchmark, find_benchmark
@@ -16,6 +14,7 @@ from keras_vda.data.spill import open_domain
 from keras_vda.data.tasks import Task
 from keras_vda.data.tfds import TFDS_PREFIX
 from keras_vda.errors import InputError, check_switch
+from keras_vda.hardware import has_accelerator
 from keras_vda.runs.progress import Progress
 
 IN_MEMORY = "(in memory)"
@@ -68,9 +67,7 @@ class DataRequest:
         return (self.dataset, *[f"{self.dataset} multi-source"] * several)
 
     def default_recipe(self) -> str:
-        device = str((keras.ops.ones(()) + 1).device).lower()  # where the backend computes
-        on_gpu = any(kind in device for kind in ("gpu", "cuda", "tpu"))
-        return "paper" if self.task and on_gpu else "fast"
+        return "paper" if self.task and has_accelerator() else "fast"
 
     def load(self, cache_dir: Path, progress: Progress) -> Task:
         def opened(side: list[Any], name: str) -> list[Domain]:

@@ -14,12 +14,13 @@ from PIL import Image, ImageOps
 
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED, Domain
-from keras_vda.data.features import BATCH_SIZE, predict_padded
+from keras_vda.data.features import predict_padded
 from keras_vda.data.images import UnreadableImageError, in_threads, to_rgb
 from keras_vda.data.spill import CHANNEL_COUNTS, open_domain
 from keras_vda.data.tasks import require_labels
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError, check_count, check_number
+from keras_vda.hardware import images_at_once
 from keras_vda.reporting.metrics import classification_figures
 from keras_vda.runs.directory import RunDirectory, read_json
 from keras_vda.runs.export import Export, export_model
@@ -152,12 +153,10 @@ class Run:
             except UnreadableImageError as error:
                 return error
 
-        any_readable = False
-        for first in range(0, len(paths), BATCH_SIZE):
+        any_readable, count = False, images_at_once()
+        for first in range(0, len(paths), count):
             readable = {}
-            for row, pixels in enumerate(
-                in_threads(load, paths[first : first + BATCH_SIZE]), first
-            ):
+            for row, pixels in enumerate(in_threads(load, paths[first : first + count]), first):
                 if not isinstance(pixels, UnreadableImageError):
                     readable[row] = pixels
                 elif strict:
@@ -168,8 +167,8 @@ class Run:
                 any_readable = True
                 outputs = predict_padded(model, np.stack(list(readable.values())))
                 yield from zip(readable, outputs, strict=True)
-            if len(paths) > BATCH_SIZE:
-                progress.advance("predicting", min(first + BATCH_SIZE, len(paths)), len(paths))
+            if len(paths) > count:
+                progress.advance("predicting", min(first + count, len(paths)), len(paths))
         if not any_readable:
             raise InputError("None of the images can be read.")
 

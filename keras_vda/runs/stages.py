@@ -10,11 +10,11 @@ import numpy as np
 from keras import ops
 
 from keras_vda.common import Array, Config
-from keras_vda.data.features import BATCH_SIZE, FeatureStore, predict_padded
+from keras_vda.data.features import FeatureStore, pixel_batches, predict_padded
 from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
 from keras_vda.data.tasks import Images, TrainingData
-from keras_vda.data.views import load_pixels
+from keras_vda.hardware import images_at_once
 from keras_vda.methods import Method
 from keras_vda.networks import Classifier, build_head
 from keras_vda.networks.surgery import clone, feature_tap
@@ -55,6 +55,7 @@ class Trainer:
         self.plan, self.data, self.features, self.progress = plan, data, features, progress
         self.pretrained = pretrained
         self.adopted: dict[str, Trained] = {}
+        self._policy = None if plan.precision == "float32" else f"mixed_{plan.precision}"
 
     def adopt_baseline(self, model: keras.Model) -> None:
         self.adopted["baseline"] = Trained([first_member(model)], self.plan.stages[-1].frozen)
@@ -101,9 +102,10 @@ class Trainer:
         if 0 < restored < stage.steps:
             self.progress.note(f"Resuming {stage.name} at step {restored}")
         selected = fit.finish(log_dir)
-        return trained._replace(
-            history=fit.history, restored_steps=restored, selected_step=selected
-        )
+        members = trained.members
+        if self._policy and not stage.frozen:  # the result must also run well on a CPU
+            members = [Member(clone(body, "float32"), head) for body, head in members]
+        return Trained(members, stage.frozen, fit.history, restored, selected)
 
     def probabilities(self, trained: Trained, images: Images) -> Array:
         return np.mean([self._apply(trained, m, images).probabilities for m in trained.members], 0)
@@ -131,7 +133,7 @@ class Trainer:
         source = held_out = None
         if data.held_out:
             source, held_out = table(data.source), table(data.held_out, data.held_out_labels)
-        batch_size = HEAD_BATCH_SIZE if trained.frozen else BATCH_SIZE
+        batch_size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
         target = table(data.target)
         return Evidence(
             observe, target, lambda: self._neighbors, source, held_out, unadapted, batch_size
@@ -153,7 +155,11 @@ class Trainer:
             network = head = build_head(width, classes, plan.bottleneck, plan.head_style)
         else:
             network = Classifier(
-                clone(backbone), classes, plan.image_size, plan.bottleneck, plan.head_style
+                clone(backbone, self._policy),
+                classes,
+                plan.image_size,
+                plan.bottleneck,
+                plan.head_style,
             )
             head = network.head
         if start:
@@ -176,14 +182,14 @@ class Trainer:
     def _features(self, backbone: keras.Model, images: Images, cached: bool) -> Array:
         size, view = self.plan.image_size, self.plan.view
         if cached:
-            cache = self.features.cache(backbone, size, view)
+            cache = self.features.cache(backbone, size, view, self._policy)
             advance = partial(self.progress.advance, "features")
             return cache.features(images.paths, images.digests, advance)
-        batches = []
-        for first in range(0, len(images), BATCH_SIZE):
-            paths = images.paths[first : first + BATCH_SIZE]
-            batches.append(predict_padded(backbone, load_pixels(paths, size, view)))
-            self.progress.advance("predicting", first + len(paths), len(images))
+        batches, done = [], 0
+        for pixels in pixel_batches(images.paths, size, view):
+            batches.append(predict_padded(backbone, pixels))
+            done += len(pixels)
+            self.progress.advance("predicting", done, len(images))
         return np.concatenate(batches)
 
 

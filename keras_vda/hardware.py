@@ -1,0 +1,41 @@
+"""What the backend computes on, and the precision and batch size that suit it."""
+
+from functools import cache
+
+import keras
+
+PRECISIONS = ("float32", "bfloat16", "float16")
+
+
+@cache
+def has_accelerator() -> bool:
+    device = str((keras.ops.ones(()) + 1).device).lower()
+    return any(kind in device for kind in ("gpu", "cuda", "tpu"))
+
+
+def images_at_once() -> int:
+    """How many images a backbone is given when it only predicts."""
+    return 64 if has_accelerator() else 16
+
+
+def fastest_precision() -> str:
+    """NVIDIA's matrix units take float16 from generation 7 on, and bfloat16 from 8 on."""
+    generation = _cuda_generation() if has_accelerator() else 0
+    return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+
+
+def _cuda_generation() -> int:
+    """The major compute capability of the first GPU; 0 for any other device."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        major = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
+        return int(major) if major.isdecimal() else 0
+    if keras.backend.backend() == "torch":
+        import torch
+
+        return torch.cuda.get_device_capability()[0] if torch.version.cuda else 0
+    import tensorflow as tf
+
+    details = tf.config.experimental.get_device_details(tf.config.list_physical_devices()[-1])
+    return details.get("compute_capability", (0, 0))[0]
