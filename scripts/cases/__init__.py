@@ -1,0 +1,1 @@
+"""The shifts and class mixes on which `auto_accuracy.py` measures `--method auto`."""

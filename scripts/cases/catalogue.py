@@ -1,0 +1,117 @@
+"""Each case is a source, a target, and how the target's classes are thinned."""
+
+from collections import Counter
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cases.domains import Rows, domain
+from keras_vda.data.benchmarks import BENCHMARKS
+
+
+class Case(NamedTuple):
+    """
+    Attributes:
+        kept: How many classes the target keeps.
+        tail: The commonest target class has about this many times the images of the rarest.
+        images: The size of the target.
+        classes: How many classes the source keeps.
+    """
+
+    source: str
+    target: str
+    partial: bool = False
+    kept: int | None = None
+    tail: int = 1
+    images: int | None = None
+    classes: int | None = None
+
+    @property
+    def name(self) -> str:
+        changed = [k for k, usual in self._field_defaults.items() if getattr(self, k) != usual]
+        extras = [key if key == "partial" else f"{key}{getattr(self, key)}" for key in changed]
+        return "-".join([self.source, self.target, *extras])
+
+    def rows(self, data_dir: Path, folder: Path) -> tuple[Rows, Rows]:
+        rng = np.random.default_rng(list(self.name.encode()))
+        source, target = (domain(name, data_dir, folder) for name in self[:2])
+        names = rng.permutation(sorted({label for _, label in source})).tolist()[: self.classes]
+        source = [row for row in source if row[1] in names]
+        if self.partial:
+            names = [sorted(names)[i] for i in BENCHMARKS["office31"].partial_classes]
+        names = names[: self.kept]
+        sizes = Counter(label for _, label in target)
+        shares = np.geomspace(1, 1 / self.tail, len(names))
+        room = {n: max(1, round(sizes[n] * share)) for n, share in zip(names, shares, strict=True)}
+        thinned = []
+        for file, label in (target[i] for i in rng.permutation(len(target))):
+            if room.get(label):
+                room[label] -= 1
+                thinned.append((file, label))
+        return source, thinned[: self.images]
+
+
+_OFFICE = ("amazon", "dslr", "webcam")
+_PAIRS = [(source, target) for source in _OFFICE for target in _OFFICE if source != target]
+
+# `auto` was designed on these.
+DEVELOPMENT = {
+    "Office-31": [Case(*pair) for pair in _PAIRS],
+    "partial": [Case(*pair, partial=True) for pair in _PAIRS],
+    "long-tailed": [
+        Case("amazon", "webcam", tail=20),
+        Case("dslr", "amazon", tail=20),
+        Case("webcam", "dslr", tail=20),
+        Case("mnist", "usps", tail=20),
+    ],
+    "few classes": [
+        Case("amazon", "webcam", kept=3),
+        Case("dslr", "amazon", kept=1),
+        Case("webcam", "amazon", kept=20),
+        Case("amazon1", "amazon2+edges", kept=10),
+        Case("mnist", "usps", kept=4),
+        Case("dslr", "amazon", classes=2, tail=10),
+        Case("amazon1", "amazon2+blur", classes=4, tail=5),
+        Case("amazon", "webcam+edges", classes=5),
+    ],
+    "tiny target": [
+        Case("amazon", "webcam", images=20),
+        Case("webcam", "amazon", images=60),
+        Case("amazon", "dslr", images=150),
+        Case("mnist", "usps", images=50),
+    ],
+    "no shift": [
+        Case("amazon1", "amazon2"),
+        Case("amazon1", "amazon2", tail=20),
+        Case("mnist1", "mnist2"),
+    ],
+    "other shifts": [
+        Case("amazon", "webcam+blur"),
+        Case("dslr", "webcam+edges"),
+        Case("amazon", "webcam+cast"),
+        Case("amazon1", "amazon2+blur"),
+        Case("amazon1", "amazon2+edges"),
+        Case("webcam", "amazon2+noise"),
+        Case("mnist", "usps"),
+    ],
+}
+
+# These were first scored when the design was final.
+SET_ASIDE = [
+    Case("amazon", "webcam+sketch"),
+    Case("amazon1", "amazon2+sketch"),
+    Case("amazon1", "amazon2+negative"),
+    Case("dslr", "webcam+mosaic"),
+    Case("usps", "mnist"),
+    Case("printed", "handwritten"),
+    Case("amazon", "webcam+sketch", kept=12),
+    Case("printed", "mnist", kept=5),
+    Case("dslr", "amazon2+sketch", tail=10),
+    Case("usps", "handwritten", tail=10),
+    Case("amazon", "webcam+mosaic", classes=3, tail=8),
+    Case("webcam", "amazon2+negative", classes=6),
+    Case("amazon", "webcam+mosaic", images=40),
+    Case("usps1", "usps2", tail=10),
+    Case("webcam1", "webcam2"),
+]

@@ -1,0 +1,1 @@
+"""The contenders of `benchmark.py`, and the work that they are given."""

@@ -1,0 +1,92 @@
+"""keras_vda on the backend of KERAS_BACKEND, with the defaults that a run would have."""
+
+import itertools
+import os
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+
+import keras
+
+import keras_vda as vda
+from keras_vda.data.features import FeatureCache
+from keras_vda.data.pairing import Pairs
+from keras_vda.hardware import fastest_precision
+from keras_vda.methods import Method
+from keras_vda.networks import build_head
+from keras_vda.networks.surgery import clone
+from keras_vda.runs.fitting import steps_at_once
+from speed import keras_networks
+from speed import workload as w
+from speed.workload import Marks, Workload
+
+resnet50 = cache(keras_networks.resnet)
+
+
+def input_pipeline(work: Workload) -> Marks:
+    steps = itertools.count()
+    batches = _augmented(work, w.INPUT_BATCH, "random-resized-crop").endless()
+    stream = (
+        iter(batches) if keras.backend.backend() == "tensorflow" else (batches[i] for i in steps)
+    )
+    return work.repeated(lambda: [next(stream) for _ in range(work.input_steps)])
+
+
+def head_training(work: Workload) -> Marks:
+    source, labels, target = w.cached_features()
+    method = vda.MCC(build_head(w.FEATURE_WIDTH, w.CLASSES))
+    pairs = vda.pair((source, labels), target, w.HEAD_BATCH)
+    return _fit(work, method, pairs, w.HEAD_STEPS, frozen=True)
+
+
+def features(backbone: Callable[[], keras.Model], work: Workload) -> Marks:
+    store = FeatureCache(Path(work.folder, "features"), backbone(), w.IMAGE_SIZE, "square")
+    paths = work.paths("source")[: work.extracted]
+    # With digests that it has never seen, the cache computes and writes every row.
+    return work.repeated(lambda: store.features(paths, [os.urandom(32) for _ in paths]))
+
+
+def mcc_step(work: Workload) -> Marks:
+    pairs = _augmented(work, work.mcc_batch, "random-resized-crop")
+    return _fit(work, vda.MCC(_classifier(bottleneck=1024)), pairs, work.steps)
+
+
+def fixbi_step(work: Workload) -> Marks:
+    pairs = _augmented(work, work.fixbi_batch, "random-crop")
+    return _fit(work, vda.FixBi(_classifier(bottleneck=256), warmup_steps=0), pairs, work.steps)
+
+
+def _classifier(bottleneck: int) -> keras.Model:
+    precision = fastest_precision()
+    backbone = resnet50() if precision == "float32" else clone(resnet50(), f"mixed_{precision}")
+    return vda.Classifier(backbone, w.CLASSES, w.IMAGE_SIZE, bottleneck)
+
+
+def _augmented(work: Workload, batch_size: int, view: str) -> Pairs:
+    source, target = (Path(work.folder, side) for side in ("source", "target"))
+    return vda.pair(source, target, batch_size, image_size=w.IMAGE_SIZE, view=view)
+
+
+def _fit(work: Workload, method: Method, pairs: Pairs, steps: int, frozen: bool = False) -> Marks:
+    marks = [time.time()]
+    clock = keras.callbacks.LambdaCallback(
+        on_train_batch_end=lambda batch, logs: float(logs["loss"]),  # as a run's progress does
+        on_epoch_end=lambda epoch, logs: marks.append(time.time()),
+    )
+    method.compile(steps_per_execution=steps_at_once(frozen, steps))
+    method.fit(pairs, epochs=1 + work.rounds, steps_per_epoch=steps, callbacks=[clock], verbose=0)
+    return marks
+
+
+if __name__ == "__main__":
+    w.serve(
+        {
+            "input": input_pipeline,
+            "head_training": head_training,
+            "features_dinov2": partial(features, keras_networks.dinov2_small),
+            "features_resnet50": partial(features, resnet50),
+            "mcc_step": mcc_step,
+            "fixbi_step": fixbi_step,
+        }
+    )
