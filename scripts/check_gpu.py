@@ -79,11 +79,12 @@ def search(backend: str, folder: Path) -> int:
     """The number of trials that finish."""
     Workload(str(folder), 0, 0, 0, 0, 0, 0, files=124).write_images()
     backbone = str(folder / "resnet.keras")
-    small = f"from speed.keras_networks import resnet; resnet((1,), 8).save({backbone!r})"
+    small = f"from speed.keras_networks import resnet; resnet((1,)).save({backbone!r})"
     run(backend, WITHOUT_GPU, "-c", small)
     flags = [f"--{name}={folder / name}" for name in ("source", "target", "out")]
     flags += [f"--backbone={backbone}", f"--cache-dir={folder}", f"--trials={TRIALS}"]
-    run(backend, {}, "../tuning/search.py", "--recipe=paper", "--steps=20", *flags)
+    flags += ["--method=mcc", "--batch-size=8"]
+    run(backend, {}, "../tuning/search.py", "--recipe=paper", "--steps=4", *flags)
     with (folder / "out" / "trials.csv").open(encoding="utf-8-sig") as file:
         return sum(row["status"] != "failed" for row in csv.DictReader(file)) - 1  # source-only
 

@@ -5,15 +5,15 @@ import keras
 from speed.workload import FEATURE_WIDTH, IMAGE_SIZE
 
 
-def resnet(blocks: tuple[int, ...] = (3, 4, 6, 3), width: int = 64) -> keras.Model:
+def resnet(blocks: tuple[int, ...] = (3, 4, 6, 3)) -> keras.Model:
     """ResNet-50, unless it is made smaller."""
     import keras_hub
 
     return _from_pixels(
         keras_hub.models.ResNetBackbone(
-            input_conv_filters=[width],
+            input_conv_filters=[64],
             input_conv_kernel_sizes=[7],
-            stackwise_num_filters=[width * 2**i for i in range(len(blocks))],
+            stackwise_num_filters=[64 * 2**i for i in range(len(blocks))],
             stackwise_num_blocks=list(blocks),
             stackwise_num_strides=[1] + [2] * (len(blocks) - 1),
             block_type="bottleneck_block",
