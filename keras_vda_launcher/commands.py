@@ -32,6 +32,7 @@ def main() -> None:
 @options.method
 @options.data
 @options.training
+@options.devices
 @options.output("run")
 @click.option(
     "--tensorboard", is_flag=True, default=None, help="Also log to the run's tensorboard/."

@@ -125,6 +125,22 @@ training = together(
 )
 
 
+def _device_count(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    if text is None or text == "all":
+        return text
+    if not text.isdecimal() or not int(text):
+        raise click.BadParameter(f"{text!r} is neither a number of 1 or more, nor all.")
+    return int(text)
+
+
+devices = click.option(
+    "--devices",
+    metavar="N|all",
+    callback=_device_count,
+    help="Divide each batch among this machine's GPUs, on jax or tensorflow. Default: 1.",
+)
+
+
 def output(kind: str) -> Option:
     return together(
         click.option(

@@ -15,6 +15,8 @@ from typing import Any
 
 import click
 
+from keras_vda_launcher.cluster import check_cluster, cluster_backend
+
 BACKENDS = ("tensorflow", "jax", "torch")
 RESUMABLE = ("train", "search", "table", "figures", "datasets")
 
@@ -25,7 +27,11 @@ class Mistake(click.ClickException):
 
 def start(command: str, backend: str | None, **arguments: Any) -> None:
     """Run `keras_vda.cli.<command>.main`, turning mistakes and signals into exit statuses."""
-    _choose_backend(backend)
+    cluster = cluster_backend() if command == "train" else None
+    _choose_backend(backend or os.environ.get("KERAS_BACKEND") or cluster)
+    if command == "train":
+        check_cluster(os.environ["KERAS_BACKEND"], arguments["settings"].get("devices"))
+        arguments["clustered"] = cluster is not None
     if command == "search":  # the chief must leave the GPU's memory to its workers
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -67,7 +73,7 @@ def _without_native_logs() -> Iterator[None]:
 
 def _choose_backend(chosen: str | None) -> None:
     installed = [name for name in BACKENDS if _is_installed(name)]
-    backend = chosen or os.environ.get("KERAS_BACKEND") or _best_backend(installed)
+    backend = chosen or _best_backend(installed)
     if backend not in BACKENDS:
         raise Mistake(f"Unknown backend {backend!r}. Choose --backend from {', '.join(BACKENDS)}.")
     if backend not in installed:

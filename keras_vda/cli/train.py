@@ -2,13 +2,33 @@
 
 from keras_vda.cli.console import note_validation
 from keras_vda.common import Config
-from keras_vda.runs.progress import ConsoleProgress
+from keras_vda.distribution.team import teamed
+from keras_vda.runs.assisting import assist, dismiss
+from keras_vda.runs.experiment import Experiment
+from keras_vda.runs.progress import ConsoleProgress, Progress
+from keras_vda.runs.run import Run
 from keras_vda.runs.training import train
 
+NOT_SETTINGS = ("out", "overwrite", "tensorboard", "cache_dir")
 
-def main(settings: Config) -> None:
+
+def main(settings: Config, clustered: bool = False) -> None:
     console = ConsoleProgress()
-    run = train(**settings, progress=console)
+    with teamed(settings.pop("devices", None), clustered) as team:
+        if team and not team.is_chief:
+            console.note(
+                f"This is process {team.share.place}; process 0 reports and writes the run"
+            )
+            own = {key: value for key, value in settings.items() if key not in NOT_SETTINGS}
+            assist(team, Experiment(own, settings.get("cache_dir"), Progress()))
+            return
+        run = train(**settings, progress=console)
+        if team:
+            dismiss(team)
+    _summarize(run, console)
+
+
+def _summarize(run: Run, console: ConsoleProgress) -> None:
     metrics, method = run.metrics, run.config["method"]
     for warning in metrics["warnings"]:
         if warning not in console.warned:

@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.images import one_ahead
+from keras_vda.data.rows import ArrayTable, Row, Seed, Table
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
 from keras_vda.hardware import images_at_once
@@ -20,6 +21,8 @@ from keras_vda.networks.surgery import clone, config_without
 
 VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
 LOCK_TIMEOUT_S = 600
+ROWS_PER_QUERY = 500
+MAX_HELD_BYTES = 2**28  # of one side's features
 # Parts of a Keras config that differ between equal models.
 INCIDENTAL_KEYS = frozenset(
     {"name", "inbound_nodes", "input_layers", "output_layers", "shared_object_id", "trainable"}
@@ -40,6 +43,7 @@ class FeatureCache:
     def __init__(self, folder: Path, backbone: keras.Model, image_size: int, view: str) -> None:
         self.backbone, self.image_size, self.view = backbone, image_size, view
         self.file = folder / f"{_fingerprint(backbone, image_size, view)}.sqlite"
+        self.width: int = backbone.outputs[0].shape[-1]
         self.computed = 0
 
     def features(
@@ -49,30 +53,59 @@ class FeatureCache:
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> Array:
         """One row for each file. `digests` holds their `pixel_digest`s."""
+        self.fill(paths, digests, on_progress)
+        return self.read(digests)
+
+    def fill(
+        self,
+        paths: Sequence[Path],
+        digests: Sequence[bytes],
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        """Compute what the cache lacks of these files."""
+        if not (missing := self.missing(digests)):
+            return
         files = dict(zip(digests, paths, strict=True))
+        starts = range(0, len(missing), images_at_once())
+        batches = pixel_batches([files[d] for d in missing], self.image_size, self.view)
+        for start, pixels in zip(starts, batches, strict=True):
+            on_progress(start, len(missing))
+            batch = missing[start : start + len(pixels)]
+            if new := self.missing(batch):  # another run may have got there first
+                self.add(new, predict_padded(self.backbone, pixels[[*map(batch.index, new)]]))
+        on_progress(len(missing), len(missing))
+
+    def missing(self, digests: Sequence[bytes]) -> list[bytes]:
+        """Those without features, each once."""
+        distinct, query = list(dict.fromkeys(digests)), "SELECT image FROM features"
         with self._database() as database:
-            missing = [digest for digest in files if not _lookup(database, digest)]
-            starts = range(0, len(missing), images_at_once())
-            batches = pixel_batches([files[d] for d in missing], self.image_size, self.view)
-            for start, pixels in zip(starts, batches, strict=True):
-                on_progress(start, len(missing))
-                self._add(database, missing[start : start + len(pixels)], pixels)
-            if missing:
-                on_progress(len(missing), len(missing))
-            features = np.empty((len(paths), self.backbone.outputs[0].shape[-1]), "float32")
-            for row, digest in enumerate(digests):
-                features[row] = np.frombuffer(_lookup(database, digest), "<f4")
+            stored = {row[0] for row in _rows_of(database, query, distinct)}
+        return [digest for digest in distinct if digest not in stored]
+
+    def add(self, digests: Sequence[bytes], vectors: Array) -> None:
+        self.computed += len(digests)
+        rows = [(d, v.tobytes()) for d, v in zip(digests, vectors.astype("<f4"), strict=True)]
+        with self._database() as database, database:
+            database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+
+    def read(self, digests: Sequence[bytes]) -> Array:
+        """One row for each digest, which must be in the cache."""
+        features = np.empty((len(digests), self.width), "float32")
+        with self._database() as database:
+            for first in range(0, len(digests), ROWS_PER_QUERY):
+                wanted = digests[first : first + ROWS_PER_QUERY]
+                found = dict(_rows_of(database, "SELECT image, vector FROM features", wanted))
+                if len(found) < len(set(wanted)):
+                    raise InputError(f"{self.file} has lost features. Repeat the command.")
+                vectors = np.frombuffer(b"".join(found[digest] for digest in wanted), "<f4")
+                features[first : first + len(wanted)] = vectors.reshape(len(wanted), -1)
         return features
 
-    def _add(self, database: sqlite3.Connection, digests: list[bytes], pixels: Array) -> None:
-        # Another run may have got there first.
-        new = [row for row, digest in enumerate(digests) if not _lookup(database, digest)]
-        if new:
-            self.computed += len(new)
-            vectors = predict_padded(self.backbone, pixels[new]).astype("<f4")
-            rows = [(digests[row], v.tobytes()) for row, v in zip(new, vectors, strict=True)]
-            with database:
-                database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+    def table(self, digests: Sequence[bytes], labels: Array | None = None) -> Table:
+        """These rows for training: in memory if they are few, else read batch by batch."""
+        if 4 * self.width * len(digests) <= MAX_HELD_BYTES:
+            return ArrayTable(self.read(digests), labels)
+        return CachedTable(self, digests, labels)
 
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
@@ -86,6 +119,20 @@ class FeatureCache:
                 f"Cannot use the feature cache {self.file}: {error}. Free some space, delete that "
                 "file, or choose another --cache-dir."
             ) from error
+
+
+class CachedTable:
+    """Rows that stay in the cache until a batch needs them."""
+
+    def __init__(self, cache: FeatureCache, digests: Sequence[bytes], labels: Array | None) -> None:
+        self.cache, self.digests, self.labels = cache, digests, labels
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def take(self, indices: Array, seed: Seed) -> Row:
+        features = self.cache.read([self.digests[i] for i in indices])
+        return features, None if self.labels is None else self.labels[indices]
 
 
 class FeatureStore:
@@ -130,9 +177,10 @@ def weights_digest(model: keras.Model) -> str:
     return digest.hexdigest()
 
 
-def _lookup(database: sqlite3.Connection, digest: bytes) -> bytes:
-    rows = database.execute("SELECT vector FROM features WHERE image = ?", [digest]).fetchall()
-    return rows[0][0] if rows else b""
+def _rows_of(database: sqlite3.Connection, query: str, digests: Sequence[bytes]) -> Iterator[Any]:
+    for first in range(0, len(digests), ROWS_PER_QUERY):
+        some = digests[first : first + ROWS_PER_QUERY]
+        yield from database.execute(f"{query} WHERE image IN ({','.join('?' * len(some))})", some)
 
 
 def _fingerprint(backbone: keras.Model, image_size: int, view: str) -> str:

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import keras
@@ -12,8 +13,10 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.domains import Domain, class_names_of, read_domain
+from keras_vda.data.features import CachedTable
 from keras_vda.data.rows import ArrayTable, FileTable, ItemTable, Side, Stream, Table
 from keras_vda.data.views import VIEWS
+from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError, check_choice, check_count
 
 FILE_BATCHES_AHEAD = 2
@@ -63,10 +66,10 @@ class Pairs(keras.utils.PyDataset):
     def reads_files(self) -> bool:
         return all(isinstance(part, FileTable) for part in (*self.source.parts, *self.target.parts))
 
-    def at_step(self, step: int) -> PairedBatch:
+    def at_step(self, step: int, share: Share = WHOLE) -> PairedBatch:
         with self._reading:
-            source, labels = self.source.batch(step, self.batch_size)
-            target, _ = self.target.batch(step, self.batch_size)
+            source, labels = self.source.batch(step, self.batch_size, share)
+            target, _ = self.target.batch(step, self.batch_size, share)
         if labels is None:
             raise InputError("The source needs labels: pass (x, y), or data that yields (x, y).")
         if _sample_shapes(source) != _sample_shapes(target):
@@ -81,17 +84,18 @@ class Pairs(keras.utils.PyDataset):
         source = keras.tree.map_structure(_comparable, source, target)
         return {"source": source, "target": target}, labels
 
-    def for_training(self, step: int) -> PairedBatch:
+    def for_training(self, step: int, share: Share = WHOLE) -> PairedBatch:
         """As `at_step`, but files stay bytes, and several threads can read them at once."""
         if not self.reads_files:
-            return self.at_step(step)
-        source, labels = self.source.batch(step, self.batch_size)
-        return {"source": source, "target": self.target.batch(step, self.batch_size)[0]}, labels
+            return self.at_step(step, share)
+        source, labels = self.source.batch(step, self.batch_size, share)
+        target, _ = self.target.batch(step, self.batch_size, share)
+        return {"source": source, "target": target}, labels
 
-    def endless(self, first_step: int = 0) -> Any:
+    def endless(self, first_step: int = 0, share: Share = WHOLE) -> Any:
         """The batches from `first_step` on, with no epochs between them, as input for `fit`."""
         on_tensorflow = keras.backend.backend() == "tensorflow"
-        return (_endless_tf_data if on_tensorflow else _Endless)(self, first_step)
+        return (_endless_tf_data if on_tensorflow else _Endless)(self, first_step, share)
 
     def check_labels(self, num_classes: int) -> None:
         """Refuse labels that the network cannot output, which some backends would ignore."""
@@ -112,14 +116,14 @@ class Pairs(keras.utils.PyDataset):
 class _Endless(keras.utils.PyDataset):
     num_batches = None
 
-    def __init__(self, pairs: Pairs, first_step: int) -> None:
+    def __init__(self, pairs: Pairs, first_step: int, share: Share) -> None:
         super().__init__()
-        self.pairs, self.first_step = pairs, first_step
+        self.pairs, self.first_step, self.share = pairs, first_step, share
         self._readers = ThreadPoolExecutor(FILE_BATCHES_AHEAD)
         self._coming: dict[int, Future[PairedBatch]] = {}
 
     def __getitem__(self, index: int) -> PairedBatch:
-        step, read = self.first_step + index, self.pairs.for_training
+        step, read = self.first_step + index, partial(self.pairs.for_training, share=self.share)
         if not self.pairs.reads_files:
             return read(step)
         self._coming = {
@@ -129,17 +133,17 @@ class _Endless(keras.utils.PyDataset):
         return self._coming[step].result()
 
 
-def _endless_tf_data(pairs: Pairs, first_step: int) -> Any:
+def _endless_tf_data(pairs: Pairs, first_step: int, share: Share) -> Any:
     """Keras would use `from_generator`, which prints a traceback if it is dropped unfinished,
     and retunes the process's allocator so that training on a CPU takes longer."""
     import tensorflow as tf
 
-    example = keras.tree.map_structure(tf.convert_to_tensor, pairs.for_training(0))
+    example = keras.tree.map_structure(tf.convert_to_tensor, pairs.for_training(0, share))
     parts = keras.tree.flatten(example)
 
     def read(step: Any) -> Any:
         arrays = tf.numpy_function(
-            lambda step: keras.tree.flatten(pairs.for_training(int(step))),
+            lambda step: keras.tree.flatten(pairs.for_training(int(step), share)),
             [step],
             [part.dtype for part in parts],
         )
@@ -208,7 +212,7 @@ def pair(
 
 def open_rows(data: Any, labelled: bool, rank: int | None = None) -> Table | Stream:
     """The adapter for one domain that is not read from files."""
-    if isinstance(data, ArrayTable | FileTable):
+    if isinstance(data, ArrayTable | FileTable | CachedTable):
         return data
     if isinstance(data, tuple) and len(data) in (1, 2):
         inputs = tuple(data[0]) if _is_list_of_inputs(data[0]) else data[0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.views import UNAUGMENTED, PixelReader
+from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError
 
 KEPT_IMAGES_BYTES = 2**30  # for each domain: 4,096 images for crops of 224 px
@@ -66,8 +67,8 @@ class FileTable:
         pixels, labels = self.take_bytes(indices, seed)
         return pixels.astype("float32"), labels
 
-    def take_bytes(self, indices: Array, seed: Seed) -> Row:
-        pixels = self._reader.read([self.paths[i] for i in indices], seed)
+    def take_bytes(self, indices: Array, seed: Seed, first_row: int = 0) -> Row:
+        pixels = self._reader.read([self.paths[i] for i in indices], seed, first_row)
         return pixels, None if self.labels is None else self.labels[indices]
 
     def subset(self, indices: Array) -> "FileTable":
@@ -167,26 +168,36 @@ class Side:
         self._order = lru_cache(maxsize=2)(self._new_order)
         self._streams: dict[int, Iterator[Row]] = {}
 
-    def batch(self, step: int, batch_size: int) -> Row:
+    def batch(self, step: int, batch_size: int, share: Share = WHOLE) -> Row:
         """The batch of this step. A table always gives the same rows; a stream gives its next."""
         if step == 0 or not self._streams:
             parts = enumerate(self.parts)
             self._streams = {i: self._cycle(p) for i, p in parts if isinstance(p, Stream)}
+        own = share.rows(batch_size)
         if self.size is None:
-            return stack(list(itertools.islice(self._streams[0], batch_size)))
+            return stack(list(itertools.islice(self._streams[0], batch_size))[own])
         passes, places = np.divmod(np.arange(step * batch_size, (step + 1) * batch_size), self.size)
         spanned = range(passes[0], passes[-1] + 1)
         indices = np.concatenate([self._order(each)[places[passes == each]] for each in spanned])
         owners = np.searchsorted(self._ends, indices, side="right")
-        pieces = []
+        pieces, before = [], 0
         for owner in np.unique(owners).tolist():
             part, wanted = self.parts[owner], indices[owners == owner]
+            kept = slice(max(own.start - before, 0), max(own.stop - before, 0))
+            before += len(wanted)
             if isinstance(part, Stream):
-                pieces.append(stack(list(itertools.islice(self._streams[owner], len(wanted)))))
-            else:
-                first = self._ends[owner] - len(part)
-                take = part.take_bytes if isinstance(part, FileTable) else part.take
-                pieces.append(take(wanted - first, (*self.seed, step, owner)))
+                rows = list(itertools.islice(self._streams[owner], len(wanted)))[kept]
+                pieces += [stack(rows)] if rows else []
+            elif len(wanted[kept]):
+                wanted, seed = (
+                    wanted[kept] - self._ends[owner] + len(part),
+                    (*self.seed, step, owner),
+                )
+                pieces.append(
+                    part.take_bytes(wanted, seed, kept.start)
+                    if isinstance(part, FileTable)
+                    else part.take(wanted, seed)
+                )
         return pieces[0] if len(pieces) == 1 else _join(pieces, np.concatenate)
 
     def _new_order(self, passes: int) -> Array:

@@ -95,11 +95,12 @@ class PixelReader:
         self._room = memory // bytes_each if UNAUGMENTED.get(view) == "center-crop" else 0
         self._kept: dict[Path, Image.Image] = {}
 
-    def read(self, paths: Sequence[Path], seed: Sequence[int]) -> Array:
+    def read(self, paths: Sequence[Path], seed: Sequence[int], first_row: int = 0) -> Array:
+        """`first_row` is where these files stand in a larger batch, whose augmentation they get."""
         pixels = np.empty((len(paths), self.size, self.size, 3), "uint8")
 
         def fill(row: int) -> None:
-            rng = np.random.default_rng([*seed, row])
+            rng = np.random.default_rng([*seed, first_row + row])
             pixels[row] = VIEWS[self.view](self._image(paths[row]), self.size, rng)
 
         in_threads(fill, range(len(paths)))

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Iterable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
@@ -11,6 +12,9 @@ from keras import ops
 
 from keras_vda.common import Config, Tensor, serializable
 from keras_vda.data.pairing import Pairs
+from keras_vda.distribution.feeding import distributed_input, refuse_distributed_torch
+from keras_vda.distribution.replicas import divided_pass, replica_count
+from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError, check_switch
 from keras_vda.losses.base import cross_entropy, label_distribution
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
@@ -106,10 +110,15 @@ class Method(keras.Model):
 
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
         """The outputs of `networks[member]`."""
-        if not self._taps:
-            return Outputs(ops.cast(self.networks[member](inputs, training=training), "float32"))
-        features, logits = self._taps[member](inputs, training)
-        return Outputs(ops.cast(logits, "float32"), ops.cast(features, "float32"))
+        network = self.networks[member]
+
+        def forward(rows: Tensor) -> list[Tensor]:
+            if not self._taps:
+                return [ops.cast(network(rows, training=training), "float32")]
+            features, logits = self._taps[member](rows, training)
+            return [ops.cast(logits, "float32"), ops.cast(features, "float32")]
+
+        return Outputs(*divided_pass(forward, network, inputs))
 
     def run_both(self, batch: Batch) -> tuple[Outputs, Outputs]:
         """The outputs for the source and for the target."""
@@ -132,7 +141,9 @@ class Method(keras.Model):
             loss = keras.losses.get(loss)
             outputs = logits if getattr(loss, "from_logits", False) else ops.softmax(logits)
             if isinstance(loss, keras.Loss):
-                return loss(batch.labels, outputs, batch.weights)
+                # Keras divides a mean among the replicas, and so does the train step.
+                undivided = 1 if loss.reduction == "sum" else replica_count()
+                return undivided * loss(batch.labels, outputs, batch.weights)
             rows = loss(batch.labels, outputs)
         return ops.mean(rows if batch.weights is None else rows * batch.weights)
 
@@ -218,16 +229,30 @@ class Method(keras.Model):
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. A `vda.pair` goes on from the batch of this model's `step`."""
-        if isinstance(x, Pairs):
-            if not self.built:
-                self.build(keras.tree.map_structure(np.shape, x.at_step(0)[0]))
-            x.check_labels(self.num_classes)
-            kwargs["steps_per_epoch"] = kwargs.get("steps_per_epoch") or len(x)
-            kwargs["shuffle"] = False  # the pair does its own
-            x = x.endless(first_step=int(self.step.numpy()))
-        elif isinstance(x, np.ndarray):
+        refuse_distributed_torch()
+        strategy = self.distribute_strategy
+        check_steps_per_execution(strategy, self.steps_per_execution)
+        if isinstance(x, np.ndarray):
             raise _unpaired()
-        return super().fit(x, *args, **kwargs)
+        if not isinstance(x, Pairs):
+            return super().fit(x, *args, **kwargs)
+        if not self.built:
+            with strategy.scope() if strategy else nullcontext():
+                self.build(keras.tree.map_structure(np.shape, x.at_step(0)[0]))
+        x.check_labels(self.num_classes)
+        kwargs["steps_per_epoch"] = kwargs.get("steps_per_epoch") or len(x)
+        kwargs["shuffle"] = False  # the pair does its own
+        batches = partial(x.endless, int(self.step.numpy()))
+        weighted = kwargs.get("class_weight") is not None
+        with distributed_input(batches, x.batch_size, strategy, weighted) as data:
+            return super().fit(data, *args, **kwargs)
+
+    @property
+    def distribute_strategy(self) -> Any:
+        """The `tf.distribute` strategy that the model was made under; None on other backends."""
+        if keras.backend.backend() != "tensorflow":
+            return None
+        return usable_by_keras(super().distribute_strategy)
 
     def train_step(self, *state_and_data: Any) -> Any:
         step = TRAIN_STEPS[keras.backend.backend()]

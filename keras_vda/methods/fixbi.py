@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_vda import losses
 from keras_vda.common import Tensor, serializable
+from keras_vda.distribution.replicas import divided_pass
 from keras_vda.errors import InputError, check_choice, check_count, check_number
 from keras_vda.losses.base import confidence
 from keras_vda.losses.threshold import equalize
@@ -165,7 +166,8 @@ class FixBi(Method):
         confident, unconfident = self._select(target, thresholds)
         teachers = target
         if self.baseline is not None:
-            teachers = [ops.cast(self.baseline(batch.target, training=False), "float32")] * 2
+            teach = partial(self.baseline, training=False)
+            teachers = [ops.cast(divided_pass(teach, self.baseline, batch.target), "float32")] * 2
 
         terms, monitors, blended = {}, {}, []
         for i, (side, ratio) in enumerate(zip(SIDES, self._ratios(), strict=True)):

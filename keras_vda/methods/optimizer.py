@@ -8,6 +8,7 @@ import keras
 from keras import ops
 
 from keras_vda.common import Config, Tensor, serializable
+from keras_vda.distribution.replicas import evenly_shared, replica_count
 
 
 @serializable
@@ -76,9 +77,10 @@ class PaperSGD(keras.optimizers.SGD):
         variables = self._trained.variables if trainable_variables is None else trainable_variables
         grads = [None if grad is None else ops.convert_to_tensor(grad) for grad in grads]
         # Keras divides by the static loss scale only after this method.
-        scale = self.loss_scale_factor or 1.0
+        # Likewise, it sums the replicas' gradients only then, so each adds its share of the decay.
+        scale = (self.loss_scale_factor or 1.0) / replica_count()
         if self.clip_norm is not None:
-            grads = _clipped(grads, self.clip_norm * scale)
+            grads = _clipped(evenly_shared(grads), self.clip_norm * scale)
         grads = [self._adjusted(g, v, scale) for g, v in zip(grads, variables, strict=True)]
         super().apply(grads, trainable_variables)
 

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import keras
 
 from keras_vda.common import Tensor
+from keras_vda.distribution.replicas import evenly_shared, global_batch, replica_count
 
 Logs: TypeAlias = dict[str, Tensor]
 # Runs the forward passes; returns the loss, and a nest of tensors for `Record`.
@@ -23,14 +24,15 @@ def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: 
 
     if not model.optimizer.built:  # XLA cannot create its variables under the dependencies below
         model.optimizer.build(model.trainable_weights)
-    details = []
+    data, details = global_batch(data), []
     for objective, weights in updates:
         with tf.GradientTape() as tape:
             loss, found = objective(data)
             # Replicas' gradients are summed.
-            replicas = tf.distribute.get_strategy().num_replicas_in_sync
-            scaled_loss = model.optimizer.scale_loss(loss / replicas)
+            scaled_loss = model.optimizer.scale_loss(loss / replica_count())
         gradients = tape.gradient(scaled_loss, weights)
+        if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
+            gradients = evenly_shared(gradients)  # all replicas must skip the same steps
         # TensorFlow's graph optimiser can let an update overtake a read that no gradient needs,
         # such as the one behind a pseudo-label.
         with tf.control_dependencies([x for x in keras.tree.flatten(found) if tf.is_tensor(x)]):
@@ -91,12 +93,14 @@ def jax_step(
 
 def branch(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
     """`ops.cond`, for branches without side effects."""
+    both_sides = replica_count() > 1  # replicas cannot exchange anything inside a conditional
     if keras.backend.backend() == "jax":
         import jax
 
         # XLA's CPU convolutions are so slow inside a conditional that running both sides wins.
-        if jax.default_backend() == "cpu":
-            return jax.tree.map(partial(keras.ops.where, condition), if_true(), if_false())
+        both_sides = jax.default_backend() == "cpu"
+    if both_sides:
+        return keras.tree.map_structure(partial(keras.ops.where, condition), if_true(), if_false())
     return keras.ops.cond(condition, if_true, if_false)
 
 

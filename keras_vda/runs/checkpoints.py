@@ -13,7 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_vda.common import Config
+from keras_vda.common import Array, Config
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
 from keras_vda.methods import Method
@@ -28,7 +28,7 @@ class DivergedError(InputError):
 
 
 def save_checkpoint(file: Path, model: Method, history: list[Config]) -> None:
-    values = [variable.numpy() for variable in _state(model)]
+    values = read_state(model)
     if not all(np.isfinite(value).all() for value in values):
         raise DivergedError(file.stem, int(model.step.numpy()))
     with replacing(file) as scratch:
@@ -60,6 +60,15 @@ def _opened(file: Path) -> Iterator[Any]:
         raise InputError(
             f"Cannot read the checkpoint {file}: {error}. Delete it to train that stage again."
         ) from error
+
+
+def read_state(model: Method) -> list[Array]:
+    return [np.asarray(variable.numpy()) for variable in _state(model)]
+
+
+def write_state(model: Method, values: list[Array]) -> None:
+    for variable, value in zip(_state(model), values, strict=True):
+        variable.assign(value)
 
 
 def _state(model: Method) -> list[keras.Variable]:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from keras_vda.common import Config
+from keras_vda.distribution.feeding import check_divisible, refuse_distributed_torch
+from keras_vda.distribution.team import active_team, teamed
 from keras_vda.errors import InputError
 from keras_vda.files import write_json
 from keras_vda.runs.directory import RunDirectory
@@ -27,6 +29,7 @@ def train(
     tensorboard: bool = False,
     cache_dir: str | os.PathLike[str] | None = None,
     progress: Progress | None = None,
+    devices: int | str | None = None,
     **settings: Any,
 ) -> Run:
     """Adapt a classifier from `source` to `target`, as `keras-vda train` does.
@@ -40,13 +43,21 @@ def train(
         tensorboard: Also log the history for TensorBoard.
         cache_dir: Where features are kept.
         progress: Where messages go; `Progress()` silences them.
+        devices: Divide each batch among this many of the machine's devices, or `"all"`.
         **settings: Any key of `config.json`, such as `method`, `recipe`, `task` or `steps`.
     """
     settings |= {"source": source, "target": target}
-    experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
-    plan = experiment.plan
-    out = out or default_out(experiment, plan.method, experiment.config(plan))
-    return carry_out(experiment, plan, Path(out).expanduser(), overwrite, tensorboard)
+    refuse_distributed_torch()
+    with teamed(devices):
+        experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
+        if team := active_team():
+            for stage in experiment.draft.stages:
+                check_divisible(stage.batch_size, team.engine.devices)
+        plan = experiment.plan
+        if team:
+            experiment.progress.note(f"Dividing each batch among {team.describe()}")
+        out = out or default_out(experiment, plan.method, experiment.config(plan))
+        return carry_out(experiment, plan, Path(out).expanduser(), overwrite, tensorboard)
 
 
 def carry_out(

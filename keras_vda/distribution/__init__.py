@@ -1,0 +1,1 @@
+"""Data parallelism on `keras.distribution` (JAX) and `tf.distribute` (TensorFlow)."""

@@ -1,0 +1,74 @@
+"""Reads from the environment whether this process is one of several, before Keras is imported."""
+
+import json
+import os
+
+import click
+
+JAX_VARIABLES = tuple(
+    f"KERAS_DISTRIBUTION_{name}" for name in ("JOB_ADDRESSES", "NUM_PROCESSES", "PROCESS_ID")
+)
+
+
+class ClusterMistake(click.ClickException):
+    exit_code = 2
+
+
+def cluster_backend() -> str | None:
+    """The backend whose variables describe several processes."""
+    if _jax_processes() > 1:
+        return "jax"
+    return "tensorflow" if _tensorflow_processes() > 1 else None
+
+
+def check_cluster(backend: str, devices: object) -> None:
+    """Refuse what would leave each process training a model of its own, or waiting for ever."""
+    meant_for = cluster_backend()
+    by_torchrun = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
+    if backend == "torch" and (meant_for or by_torchrun or devices not in (None, 1)):
+        raise ClusterMistake(
+            "keras-vda does not train one model on several devices or processes with torch. Use "
+            "--backend jax or tensorflow, or one process on one device."
+        )
+    if meant_for != backend and (meant_for or by_torchrun):
+        variables = ", ".join(JAX_VARIABLES) if backend == "jax" else "TF_CONFIG"
+        raise ClusterMistake(
+            f"This is one of several processes, but {backend} finds the others through "
+            f"{variables}. Set that, or choose another --backend."
+        )
+    if meant_for and devices not in (None, "all"):
+        raise ClusterMistake(
+            "Each of several processes uses every device that it sees. Leave out --devices, and "
+            "choose them with CUDA_VISIBLE_DEVICES."
+        )
+
+
+def _jax_processes() -> int:
+    if not any(name in os.environ for name in JAX_VARIABLES):
+        return 1
+    addresses, count, place = (os.environ.get(name, "") for name in JAX_VARIABLES)
+    is_place = count.isdecimal() and place.isdecimal() and int(place) < int(count)
+    if not (is_place and ":" in addresses and addresses.count(",") + 1 in (1, int(count))):
+        raise ClusterMistake(
+            "Set {} to the chief's HOST:PORT, {} to the number of processes, and {} to this one's "
+            "place, from 0.".format(*JAX_VARIABLES)
+        )
+    return int(count)
+
+
+def _tensorflow_processes() -> int:
+    try:
+        config = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        jobs = config.get("cluster", {})
+        count = sum(len(addresses) for addresses in jobs.values())
+        if count <= 1:
+            return 1
+        own, place = jobs[config["task"]["type"]], int(config["task"]["index"])
+        if set(jobs) <= {"chief", "worker"} and isinstance(own, list) and 0 <= place < len(own):
+            return count
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    raise ClusterMistake(
+        'TF_CONFIG must name only workers, and perhaps a chief, as in {"cluster": {"worker": '
+        '["HOST:PORT", "HOST:PORT"]}, "task": {"type": "worker", "index": 0}}.'
+    )
