@@ -20,6 +20,7 @@ from keras_vda.reporting.metrics import (
 )
 from keras_vda.reporting.outcome import Outcome
 from keras_vda.selection import DEFAULT_SCORE, SCORES
+from keras_vda.selection.certainty import BLOCK_ELEMENTS
 from keras_vda.selection.collapse import class_shares
 
 THUMBNAILS = 12
@@ -42,7 +43,8 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
     snapshots = {"source-only": outcome.reference, method: outcome.adapted}
     mixing = [row for row in outcome.history if "threshold_sd" in row]
     # The top probability rounds to 1 long before the others vanish.
-    doubt = np.sort(outcome.after, axis=1)[:, :-1].sum(axis=1)
+    blocks = np.array_split(outcome.after, 1 + outcome.after.size // BLOCK_ELEMENTS)
+    doubt = np.concatenate([np.sort(block, axis=1)[:, :-1].sum(axis=1) for block in blocks])
     changed = np.flatnonzero(outcome.before.argmax(1) != outcome.after.argmax(1))
     return render(
         "report.html",

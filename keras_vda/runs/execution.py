@@ -1,6 +1,5 @@
 """Takes a run through its stages and writes its results."""
 
-import io
 import time
 from pathlib import Path
 
@@ -97,9 +96,8 @@ def _snapshot(
 
 
 def _save_snapshot(file: Path, snapshot: Snapshot) -> None:
-    content = io.BytesIO()
-    np.savez_compressed(content, **{k: v for k, v in snapshot._asdict().items() if k != "scores"})
-    write_atomically(file, content.getvalue())
+    with replacing(file) as scratch:
+        np.savez(scratch, **{k: v for k, v in snapshot._asdict().items() if k != "scores"})
 
 
 def _table(rows: list[Config]) -> list[list[object]]:
