@@ -44,7 +44,7 @@ def train(config: Path | None, assignments: tuple[str, ...], **flags: Any) -> No
     CSV or TSV manifest, or tfds:NAME:SPLIT. Repeating a command resumes its run.
 
     \b
-    keras-vda train --method mcc --source studio/ --target field/
+    keras-vda train --source studio/ --target field/
     keras-vda train --method fixbi --task A-W
     """
     settings = _with_data(config, flags, assignments)

@@ -34,7 +34,9 @@ strict = click.option(
     help="Refuse unreadable images instead of skipping them.",
 )
 method = click.option(
-    "--method", metavar="NAME", help="mcc (default), fixbi, cdan+mcc, ...; see `keras-vda list`."
+    "--method",
+    metavar="NAME",
+    help="auto (default; mcc in a search), mcc, fixbi, cdan+mcc, ...; see `keras-vda list`.",
 )
 data_dir = click.option(
     "--data-dir",

@@ -126,7 +126,8 @@ def _overridden(key: str, stage: str, config: Settings, flags: Settings) -> bool
     reached = key in ("steps", "batch_size") or (
         stage == "source-only" and not config.get("baseline")
     )
-    return key in flags and reached
+    by_auto = config.get("method") == "auto" and not stage.endswith("-head")
+    return key in flags and (reached or by_auto)
 
 
 def _parse(text: str, suffix: str) -> Any:

@@ -5,7 +5,7 @@ from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
 from keras_vda.methods.regularizers import REGULARIZERS
 from keras_vda.networks import BACKBONES
-from keras_vda.runs.plan import STAGE_SETTINGS
+from keras_vda.runs.plan import AUTO, AUTO_STAGES, STAGE_SETTINGS
 from keras_vda.selection import SCORES
 from keras_vda.studies.figures import FIGURES
 from keras_vda.studies.variants import SETS
@@ -13,6 +13,7 @@ from keras_vda.studies.variants import SETS
 
 def main() -> None:
     print("Methods (--method), with their own settings (--set):")
+    print(f"  {AUTO:<14}the default; its stages are {', '.join(AUTO_STAGES)}")
     for name in METHODS:
         print(f"  {name:<14}{', '.join(method_arguments(name))}")
     print("\nRegularizers (as in --method cdan+mcc), with their settings:")

@@ -33,6 +33,8 @@ def _summarize(run: Run, console: ConsoleProgress) -> None:
     for warning in metrics["warnings"]:
         if warning not in console.warned:
             console.warn(warning)
+    if metrics.get("auto"):
+        console.note(f"\n{metrics['auto']['text']}")
     console.note(f"\nReport: {run.directory.report}\n{metrics['verdict']['text']}")
     note_validation(console, run)
     if metrics["target_accuracy"] is None:

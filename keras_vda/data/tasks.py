@@ -62,6 +62,19 @@ class TrainingData:
             held_out_labels=self.source_labels[held],
         )
 
+    def of_classes(self, kept: Array) -> "TrainingData":
+        """With only the flagged classes of the source, numbered anew."""
+        numbers = (np.cumsum(kept) - 1).astype("int32")
+        rows, held = (np.flatnonzero(kept[y]) for y in (self.source_labels, self.held_out_labels))
+        return TrainingData(
+            self.source.take(rows),
+            numbers[self.source_labels[rows]],
+            self.target,
+            int(kept.sum()),
+            self.held_out.take(held),
+            numbers[self.held_out_labels[held]],
+        )
+
 
 class Task:
     """Checked domains with their classes matched by name.

@@ -67,7 +67,9 @@ def split_name(name: str) -> tuple[str, list[str]]:
     base, added = "+".join(parts[:length]), parts[length:]
     if base in REGULARIZERS and base not in METHODS:
         raise InputError(f"{base} attaches to a method, as in dann+{base}.")
-    check_choice("method", base, METHODS)
+    if base == "auto":
+        raise InputError("auto is a whole run, for `train` and `table`; it takes no regularizer.")
+    check_choice("method", base, [*METHODS, "auto"])
     for each in added:
         check_choice("regularizer", each, REGULARIZERS)
     if len({base, *added}) <= len(added):

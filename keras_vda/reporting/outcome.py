@@ -1,10 +1,11 @@
 """What a run found: its figures, its warnings, and whether adaptation helped."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from keras_vda.auto.decision import Decision
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
 from keras_vda.data.tasks import Task, images_of
@@ -37,6 +38,7 @@ class Outcome:
 
     Args:
         starting: The probabilities of the model that FixBi started from.
+        decision: What `auto` chose.
 
     Attributes:
         before: The reference's probabilities for the target images.
@@ -50,9 +52,10 @@ class Outcome:
         reference: Snapshot,
         starting: Array | None,
         history: list[Config],
+        decision: Decision | None = None,
     ) -> None:
         self.task, self.adapted, self.reference = task, adapted, reference
-        self.starting, self.history = starting, history
+        self.starting, self.history, self.decision = starting, history, decision
         self.labels = task.labels(task.targets)
         self.names = [name for domain in task.targets for name in domain.image_names]
         self.paths = [path for domain in task.targets for path in domain.paths]
@@ -95,6 +98,7 @@ class Outcome:
             "overall_accuracy": figures["accuracy"],
             "mean_class_accuracy": figures["mean_class_accuracy"],
             "verdict": self._verdict(),
+            "auto": self._auto(self.decision) if self.decision else None,
             "target_val": _compared(*evidence) if evidence and self.task.validation else None,
             "per_domain": {
                 domain.name: _compared(*own)
@@ -106,6 +110,31 @@ class Outcome:
             "warnings": self.task.warnings() + self._warnings(),
             "classes": names,
         }
+
+    def _auto(self, decision: Decision) -> Config:
+        names, labels = self.task.class_names, self._training_labels(decision.rows)
+        return {
+            "text": decision.explanation(names),
+            "reason": decision.reason,
+            "chosen": decision.chosen,
+            "shift": round(decision.shift, 3),
+            "estimated_accuracy": round(100 * decision.estimate, 1),
+            "classes_present": [names[index] for index in np.flatnonzero(decision.present)],
+            "class_shares": dict(
+                zip(names, class_shares(decision.labels).round(4).tolist(), strict=True)
+            ),
+            "candidate_accuracies": {
+                name: accuracy(labels, probabilities.argmax(1))
+                for name, probabilities in decision.candidates.items()
+            },
+        }
+
+    def _training_labels(self, rows: Iterable[int]) -> Array:
+        """The true labels of these rows of the target, in the order that training has."""
+        task, digests = self.task, self.task.training_data.target.digests
+        known = zip(images_of(task.adapted_to).digests, task.labels(task.adapted_to), strict=True)
+        label_of = dict(known)
+        return np.array([label_of[digests[row]] for row in rows])
 
     def _scores(self) -> Config:
         """What can be said without labels."""
@@ -123,15 +152,13 @@ class Outcome:
         )
 
     def _diagnostics(self) -> Config:
-        task, found = self.task, {}
-        data, digests = task.training_data, images_of(task.adapted_to).digests
-        label_of = dict(zip(digests, task.labels(task.adapted_to), strict=True))
+        data, found = self.task.training_data, {}
         for prefix, snapshot in (("", self.adapted), ("source_only_", self.reference)):
             source, target = snapshot.source_embedding, snapshot.target_embedding
             if min(len(source), len(target)) < diagnostics.FEWEST_ROWS:
                 break
             found[f"{prefix}proxy_a_distance"] = diagnostics.proxy_a_distance(source, target)
-            labels = np.array([label_of[digest] for digest in data.target.digests[: len(target)]])
+            labels = self._training_labels(range(len(target)))
             known = labels != UNLABELLED
             if known.sum() >= diagnostics.FEWEST_ROWS and len(set(labels[known])) > 1:
                 found[f"{prefix}ideal_joint_error"] = diagnostics.ideal_joint_error(

@@ -9,11 +9,12 @@ from keras_vda.common import Array, Config
 from keras_vda.data.tasks import Images, images_of
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
 from keras_vda.reporting.outcome import Outcome, Snapshot, read_scores
+from keras_vda.runs.auto import Auto
 from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
-from keras_vda.runs.ensemble import assemble
+from keras_vda.runs.ensemble import Member, assemble
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.plan import Plan
-from keras_vda.runs.stages import Trained
+from keras_vda.runs.plan import AUTO, Plan, Stage
+from keras_vda.runs.stages import Trained, Trainer
 
 EMBEDDED_IMAGES = 300  # of each side, for the report's map
 
@@ -31,14 +32,21 @@ def execute(
     trainer, task = experiment.trainer, experiment.task
     reference = None if shared_checkpoints else _inherited_reference(experiment, config)
 
-    trained = dict(trainer.adopted)
-    for stage in plan.stages if reference is None else [last]:
-        start = trained[stage.starts_from].members[0] if stage.starts_from else None
+    def fit(trainer: Trainer, stage: Stage, start: Member | None) -> Trained:
         checkpoint = directory.checkpoints / f"{stage.name}.npz"
         if shared_checkpoints:
             checkpoint = shared_checkpoints / plan.checkpoint_name(stage)
         log_dir = directory.tensorboard / stage.name if tensorboard else None
-        trained[stage.name] = trainer.train(stage, start, checkpoint, log_dir)
+        return trainer.train(stage, start, checkpoint, log_dir)
+
+    trained, decision = dict(trainer.adopted), None
+    if plan.method == AUTO:
+        auto = Auto(trainer, fit)
+        decision, trained = auto.carry_out(), auto.trained
+    else:
+        for stage in plan.stages if reference is None else [last]:
+            start = trained[stage.starts_from].members[0] if stage.starts_from else None
+            trained[stage.name] = fit(trainer, stage, start)
 
     scored = images_of([*task.targets, *task.validation])
     adapted = reference = reference or _snapshot(experiment, trained[plan.reference.name], scored)
@@ -49,7 +57,7 @@ def execute(
     if plan.baseline and last.starts_from:
         starting = trainer.probabilities(trained[last.starts_from], scored)
     history = [row for each in trained.values() for row in each.history]
-    outcome = Outcome(task, adapted, reference, starting, history)
+    outcome = Outcome(task, adapted, reference, starting, history, decision)
 
     with replacing(directory.model) as scratch:
         assemble(trained[last.name].members, plan.image_size).save(scratch)

@@ -15,17 +15,17 @@ from keras_vda.data.features import FeatureStore, weights_digest
 from keras_vda.data.locations import cache_folder
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
-from keras_vda.methods.registry import is_method
+from keras_vda.methods.registry import is_method, method_arguments
 from keras_vda.networks import BACKBONES, load_backbone
 from keras_vda.networks.surgery import clone
 from keras_vda.runs.directory import FORMAT_VERSION
-from keras_vda.runs.plan import NETWORK_SETTINGS, Plan, make_plan
+from keras_vda.runs.plan import AUTO, NETWORK_SETTINGS, Plan, make_plan
 from keras_vda.runs.progress import Progress
 from keras_vda.runs.request import DATA_SETTINGS, DataRequest
 from keras_vda.runs.run import Run, load_run
 from keras_vda.runs.stages import Trainer
 
-DEFAULT_METHOD = "mcc"
+DEFAULT_METHOD = AUTO
 # What `config.json` records besides settings.
 RECORDS = ("format_version", "versions", "data", "backend", "backbone_digest", "baseline_digest")
 
@@ -53,7 +53,8 @@ class Experiment:
         settings = {key: value for key, value in settings.items() if key not in RECORDS}
         located = {key: settings.pop(key) for key in DATA_SETTINGS if key in settings}
         self.request = DataRequest(**{k: v for k, v in located.items() if v is not None})
-        settings["method"] = str(settings.get("method") or DEFAULT_METHOD).lower().replace(" ", "")
+        method = settings.get("method") or _implied_method(settings)
+        settings["method"] = str(method).lower().replace(" ", "")
         settings["recipe"] = str(settings.get("recipe") or self.request.default_recipe()).lower()
         self.earlier = _earlier_run(settings)
         self.given_backbone = _name_backbone(settings)
@@ -119,6 +120,12 @@ class Experiment:
 def plain(content: Any) -> Any:
     """As it would come back from a JSON file."""
     return json.loads(json.dumps(content, default=lambda number: number.item()))
+
+
+def _implied_method(settings: Config) -> str:
+    """Settings of MCC's own ask for MCC."""
+    own = any(settings.get(key) is not None for key in ("preset", *method_arguments("mcc")))
+    return "mcc" if own else DEFAULT_METHOD
 
 
 def _earlier_run(settings: Config) -> Run | None:

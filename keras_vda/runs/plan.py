@@ -25,6 +25,11 @@ from keras_vda.runs.recipes import FAST, PRESETS, RECIPES, Recipe
 from keras_vda.selection.evidence import SCORES, score_name
 
 REFERENCE = "source-only"
+AUTO = "auto"
+STRONG_MCC = "mcc-strong"
+STRONG_MCC_FACTOR = 3.0  # times the recipe's weight
+# Each stage's method. The last learns the source and the labels that the others give the target.
+AUTO_STAGES = {REFERENCE: REFERENCE, "mcc": "mcc", STRONG_MCC: "mcc", AUTO: REFERENCE}
 # The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
 SCHEDULES = {
     "constant": lambda _: 0.0,
@@ -145,7 +150,10 @@ class Plan:
     def checkpoint_name(self, stage: Stage) -> str:
         """Equal for stages that give the same weights on one task, whatever plan they are in."""
         identity = [getattr(self, key) for key in SHARED_SETTINGS]
-        identity += [[each.method, each.settings()] for each in self.lineage(stage)]
+        inputs = self.lineage(stage)
+        if stage.name.startswith((STRONG_MCC, AUTO)):  # their data comes from the earlier stages
+            inputs = self.stages[: self.stages.index(stage) + 1]
+        identity += [[each.method, each.settings()] for each in inputs]
         identity += self._mixed_precision().values()
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
         return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
@@ -158,7 +166,7 @@ class Plan:
     @property
     def reference(self) -> Stage:
         """The unadapted model that the result is compared with."""
-        return [stage for stage in self.stages if stage.method == REFERENCE][-1]
+        return next(stage for stage in self.stages if stage.name == REFERENCE)
 
     def settings(self) -> Config:
         """As `make_plan` takes them: the last stage's at the top, the others' under `stages`."""
@@ -179,10 +187,11 @@ def make_plan(given: Config, shorter_domain: int, benchmark: tuple[str, ...] = (
     the source-only stage that matches it unless FixBi lies between. `stages` addresses any by name.
     """
     method, recipe = given["method"], given["recipe"]
-    split_name(method)
+    final = AUTO_STAGES[AUTO] if method == AUTO else method
+    split_name(final)
     check_choice("recipe", recipe, RECIPES)
     preset = _preset(method, given.get("preset"))
-    defaults = RECIPES[recipe].settings(method, preset, benchmark)
+    defaults = RECIPES[recipe].settings(final, preset, benchmark)
     baseline = given.get("baseline") or defaults.get("baseline")
     if baseline and "baseline" not in defaults:
         raise InputError(f"--baseline is for fixbi; {method} does not start from another model.")
@@ -195,18 +204,20 @@ def make_plan(given: Config, shorter_domain: int, benchmark: tuple[str, ...] = (
         check_choice("stage", name, [name for name, *_ in outline])
     top = {key: value for key, value in given.items() if key not in RUN_SETTINGS}
     for key in top:
-        check_choice(f"{method} setting", key, [*RUN_SETTINGS, *setting_names(method)])
+        check_choice(f"{method} setting", key, [*RUN_SETTINGS, *setting_names(final)])
 
     stages = []
     for name, stage_method, stage_recipe, start in outline:
         stage_preset = preset if stage_method == method else _preset(stage_method, None)
-        reach = setting_names(stage_method) if stage_method == method else STAGE_SETTINGS
+        reach = setting_names(stage_method) if stage_method == final else STAGE_SETTINGS
         if stage_recipe is not RECIPES[recipe] or (baseline and stage_method != method):
             reach = (*EVERY_STAGE, *(set(reach) - set(STAGE_SETTINGS)))
         for key in by_stage.get(name, {}):
             check_choice(f"{name} setting", key, setting_names(stage_method))
         settings = stage_recipe.settings(stage_method, stage_preset, benchmark)
         settings["preset"] = stage_preset
+        if name.startswith(STRONG_MCC):
+            settings["weight"] = STRONG_MCC_FACTOR * settings.get("weight", 1.0)
         settings |= {key: top[key] for key in reach if key in top} | by_stage.get(name, {})
         stages.append(_stage(name, stage_method, start, settings, shorter_domain))
     if recipe == "fast" and not all(stage.frozen for stage in stages):
@@ -233,11 +244,12 @@ def _outline(
     """Each stage's name, method, recipe and starting stage."""
     first = baseline or method
     outline: list[tuple[str, str, Recipe, str | None]] = []
-    for each in dict.fromkeys([REFERENCE, first if is_method(first) else REFERENCE]):
+    fresh = {REFERENCE: REFERENCE} | ({first: first} if is_method(first) else {})
+    for name, each in (AUTO_STAGES if method == AUTO else fresh).items():
         if recipe == "finetune":
-            outline.append((f"{each}-head", each, FAST, None))
-        start = f"{each}-head" if recipe == "finetune" else None
-        outline.append((each, each, RECIPES[recipe], start))
+            outline.append((f"{name}-head", each, FAST, None))
+        start = f"{name}-head" if recipe == "finetune" else None
+        outline.append((name, each, RECIPES[recipe], start))
     if baseline:
         outline.append((method, method, RECIPES[recipe], first if is_method(first) else "baseline"))
     return outline
@@ -276,7 +288,7 @@ def setting_names(method: str, stage: bool = True) -> tuple[str, ...]:
 
 
 def _preset(method: str, chosen: str | None) -> str | None:
-    method = split_name(method)[0]
+    method = method if method == AUTO else split_name(method)[0]
     if method not in PRESETS:
         if chosen:
             raise InputError(f"--preset is for {' and '.join(PRESETS)}; {method} has none.")

@@ -65,6 +65,11 @@ class Trainer:
         self.adopted: dict[str, Trained] = {}
         self._policy = None if plan.precision == "float32" else f"mixed_{plan.precision}"
 
+    def on(self, data: TrainingData) -> "Trainer":
+        if data is self.data:
+            return self
+        return Trainer(self.plan, data, self.pretrained, self.features, self.progress)
+
     def adopt_baseline(self, model: keras.Model) -> None:
         self.adopted["baseline"] = Trained([first_member(model)], self.plan.stages[-1].frozen)
 
@@ -172,8 +177,10 @@ class Trainer:
     @cached_property
     def _neighbors(self) -> Array:
         scored = self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
-        features = self._filled(self.pretrained, scored).read(scored.digests)
-        return nearest_neighbors(features, self.data.num_classes)
+        return nearest_neighbors(self.pretrained_features(scored), self.data.num_classes)
+
+    def pretrained_features(self, images: Images) -> Array:
+        return self._filled(self.pretrained, images).read(images.digests)
 
     def assist_training(self, stage: Stage, backbone: keras.Model, state: list[Array]) -> None:
         """Another process's part in the chief's `fit`."""

@@ -47,6 +47,8 @@ def train(
         **settings: Any key of `config.json`, such as `method`, `recipe`, `task` or `steps`.
     """
     settings |= {"source": source, "target": target}
+    if out and not (overwrite or settings.get("method")) and _holds_mcc(Path(out).expanduser()):
+        settings["method"] = "mcc"
     refuse_distributed_torch()
     with teamed(devices):
         experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
@@ -98,6 +100,12 @@ def carry_out(
         execute(experiment, plan, directory, tensorboard, shared_checkpoints)
         shutil.rmtree(directory.checkpoints, ignore_errors=True)
     return load_run(out)
+
+
+def _holds_mcc(out: Path) -> bool:
+    """A command without a method may have begun this run, when MCC was the default."""
+    directory = RunDirectory(out)
+    return directory.config.exists() and directory.read_config().get("method") == "mcc"
 
 
 def default_out(experiment: Experiment, title: str, config: Config) -> Path:

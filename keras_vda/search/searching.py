@@ -14,7 +14,7 @@ from keras_vda.files import write_json
 from keras_vda.runs.checkpoints import DivergedError
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment, plain
-from keras_vda.runs.plan import DEFAULT_SOURCE_VAL, REFERENCE, Plan
+from keras_vda.runs.plan import AUTO, DEFAULT_SOURCE_VAL, REFERENCE, Plan
 from keras_vda.runs.progress import ConsoleProgress, Progress
 from keras_vda.runs.request import IN_MEMORY
 from keras_vda.runs.training import carry_out, default_out
@@ -68,10 +68,12 @@ def tune(
     check_count("workers", workers)
     if settings.get("source_val") is None:
         settings["source_val"] = DEFAULT_SOURCE_VAL
-    settings |= {"source": source, "target": target}
+    settings |= {"source": source, "target": target, "method": settings.get("method") or "mcc"}
     experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
     if experiment.draft.method == REFERENCE:
         raise InputError("Source-only stands in every search. Give a --method that adapts.")
+    if experiment.draft.method == AUTO:
+        raise InputError("auto has nothing to tune. Give a --method such as mcc or fixbi.")
     experiment.draft.check_can_score(objective)
     own = {"tuner": tuner, "objective": objective, "space": space_of(experiment.draft, space)}
     config = experiment.config(experiment.plan) | plain(own)

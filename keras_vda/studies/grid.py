@@ -14,17 +14,19 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data.tasks import Task, images_of
+from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
 from keras_vda.reporting.metrics import task_accuracy
+from keras_vda.runs.auto import Auto
 from keras_vda.runs.checkpoints import read_history
+from keras_vda.runs.ensemble import Member
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.fitting import candidate_steps
 from keras_vda.runs.memory import release_memory
-from keras_vda.runs.plan import Stage
+from keras_vda.runs.plan import AUTO, Stage
 from keras_vda.runs.progress import Progress
-from keras_vda.runs.stages import Trained
+from keras_vda.runs.stages import Trained, Trainer
 
 
 class Variant(NamedTuple):
@@ -99,19 +101,29 @@ class Grid:
         return Trace(steps, scores, predicted, read_history(checkpoint))
 
     def trained(self, experiment: Experiment) -> Trained:
-        plan, trained = experiment.plan, None
+        plan, trained, fit = experiment.plan, None, partial(self._fit, experiment)
+        if plan.method == AUTO:
+            auto = Auto(experiment.trainer, fit)
+            auto.carry_out()
+            return auto.trained[AUTO]
         for stage in plan.lineage(plan.stages[-1]):
-            checkpoint = self._checkpoint(experiment, stage)
-            watch = partial(self._record, experiment, checkpoint)
-            start = trained.members[0] if trained else None
-            trained = experiment.trainer.train(stage, start, checkpoint, watch=watch)
-            checkpoint.with_suffix(".done").touch()
+            trained = fit(experiment.trainer, stage, trained.members[0] if trained else None)
         assert trained is not None
         return trained
 
-    def _record(self, experiment: Experiment, checkpoint: Path, step: int, now: Trained) -> None:
+    def _fit(
+        self, experiment: Experiment, trainer: Trainer, stage: Stage, start: Member | None
+    ) -> Trained:
+        checkpoint = self._checkpoint(experiment, stage)
+        watch = partial(self._record, trainer, images_of(experiment.task.targets), checkpoint)
+        trained = trainer.train(stage, start, checkpoint, watch=watch)
+        checkpoint.with_suffix(".done").touch()
+        return trained
+
+    def _record(
+        self, trainer: Trainer, scored: Images, checkpoint: Path, step: int, now: Trained
+    ) -> None:
         """The images to score go in without their labels."""
-        trainer, scored = experiment.trainer, images_of(experiment.task.targets)
         score = trainer.evidence(now).scores([self.score])[self.score]
         predicted = trainer.probabilities(now, scored).argmax(axis=1).astype("int16")
         with replacing(self._moment(checkpoint, step), durable=False) as scratch:

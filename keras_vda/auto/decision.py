@@ -1,0 +1,50 @@
+"""What `auto` chose, and why, in plain words."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from keras_vda.auto.confidence import ESTIMATE_ERROR
+from keras_vda.common import Array
+from keras_vda.errors import abridged
+
+Reason: TypeAlias = Literal["no shift", "all classes", "some classes", "adapting hurt"]
+
+_EXPLANATIONS: dict[Reason, str] = {
+    "no shift": "The target looks like the source, so auto kept to source-only.",
+    "all classes": (
+        "The target differs from the source and seems to hold most or all of its classes, so auto "
+        "combined two strengths of MCC."
+    ),
+    "some classes": (
+        "The target seems to hold {count} of the {total} classes ({names}). MCC would fill the "
+        "others, so auto adapted on these alone and combined that with source-only."
+    ),
+    "adapting hurt": (
+        "Adaptation split images that look alike among several classes, so auto kept to "
+        "source-only."
+    ),
+}
+
+
+class Decision(NamedTuple):
+    reason: Reason
+    shift: float
+    present: Array  # a flag for each class
+    rows: Array  # the target images that were examined
+    candidates: dict[str, Array]  # each one's probabilities for them
+    chosen: list[str]
+    labels: Array  # the soft labels that the classifier learns
+    estimate: float  # of its accuracy, as a share of 1
+
+    def explanation(self, class_names: Sequence[str]) -> str:
+        names = [class_names[index] for index in np.flatnonzero(self.present)]
+        why = _EXPLANATIONS[self.reason].format(
+            count=len(names), total=len(class_names), names=abridged(names)
+        )
+        return (
+            f"{why} It smoothed the predictions over similar images and trained one classifier on "
+            f"them. Estimated target accuracy: {self.estimate:.0%}; in our tests such estimates "
+            f"were off by {ESTIMATE_ERROR:.0f} points on average, and at times by 20."
+        )

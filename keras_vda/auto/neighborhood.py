@@ -1,0 +1,70 @@
+"""Which images look alike to the pretrained backbone, within and across the two domains."""
+
+import numpy as np
+from scipy import sparse
+from scipy.stats import rankdata
+from sklearn.neighbors import NearestNeighbors
+from sklearn.preprocessing import normalize
+
+from keras_vda.common import Array
+
+NEIGHBORS = 7
+SOURCE_NEIGHBORS = 3
+SMOOTHING_ROUNDS = 15
+MAX_SMOOTHING = 0.9
+
+
+class Neighborhood:
+    """Each target image's nearest neighbours among the images of both domains.
+
+    Source images compete for the places. So in a target too small to hold its own clusters, an
+    image has few target neighbours, and smoothing leaves it alone.
+
+    Attributes:
+        source: The source's features, at unit length.
+        target: The target's.
+    """
+
+    def __init__(self, source: Array, labels: Array, target: Array) -> None:
+        self.source, self.labels, self.target = normalize(source), labels, normalize(target)
+        both, rows = np.concatenate([self.target, self.source]), len(target)
+        count = min(NEIGHBORS, len(both) - 1)
+        self._nearest = _search(both, count).kneighbors(return_distance=False)[:rows]
+        starts = np.arange(0, rows * count + 1, count)
+        links = sparse.csr_array(
+            (np.ones(rows * count), self._nearest.ravel(), starts), (rows, len(both))
+        )[:, :rows]
+        # A link that is not returned counts half: outliers point at clusters that are not theirs.
+        self._links = (links + links.minimum(links.T)) / (2 * count)
+
+    def shift(self) -> float:
+        """The chance that a target image lies further from the source than a source image does.
+
+        It is 0.5 if both domains come from one distribution, and 1 if they lie wholly apart.
+        """
+        search = _search(self.source, min(SOURCE_NEIGHBORS, len(self.source) - 1))
+        own, other = (search.kneighbors(rows)[0].mean(axis=1) for rows in (None, self.target))
+        mean_rank = rankdata(np.concatenate([own, other]))[len(own) :].mean()
+        return float((mean_rank - (len(other) + 1) / 2) / len(own))
+
+    def agreement(self, probabilities: Array) -> Array:
+        """For each target image, the share of its neighbours that are of its predicted class."""
+        classes = probabilities.argmax(axis=1)
+        around = np.concatenate([classes, self.labels])[self._nearest]
+        return (around == classes[:, None]).mean(axis=1)
+
+    def smoothed(self, probabilities: Array, strength: float = MAX_SMOOTHING) -> Array:
+        """Label propagation: each round takes `strength` from the neighbours."""
+        spread = probabilities
+        for _ in range(SMOOTHING_ROUNDS):
+            spread = strength * (self._links @ spread) + (1 - strength) * probabilities
+        return (spread / spread.sum(axis=1, keepdims=True)).astype("float32")
+
+    def smoothed_with_care(self, probabilities: Array) -> Array:
+        """The less neighbours agree, the more often a link joins two classes, so the gentler."""
+        agreement = self.agreement(probabilities).mean()
+        return self.smoothed(probabilities, MAX_SMOOTHING * agreement**1.5)
+
+
+def _search(rows: Array, count: int) -> NearestNeighbors:
+    return NearestNeighbors(n_neighbors=count, algorithm="brute").fit(rows)

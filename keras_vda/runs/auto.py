@@ -1,0 +1,111 @@
+"""`--method auto`: trains candidates, combines those that suit the target, and distils them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from keras_vda.auto.confidence import estimated_accuracy, temperature_for
+from keras_vda.auto.decision import Decision, Reason
+from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.presence import classes_present
+from keras_vda.common import Array
+from keras_vda.data.rows import evenly_spaced
+from keras_vda.data.tasks import TrainingData
+from keras_vda.runs.ensemble import Member
+from keras_vda.runs.plan import AUTO, REFERENCE, STRONG_MCC, Stage
+from keras_vda.runs.stages import Trained, Trainer
+from keras_vda.selection.evidence import MAX_ROWS
+
+SHIFTED = 0.6  # in `Neighborhood.shift`
+TELLING_DISAGREEMENT = 0.02
+
+Fit = Callable[[Trainer, Stage, Member | None], Trained]
+
+
+class Auto:
+    """Runs the stages of the trainer's plan. It sees no target label.
+
+    Args:
+        fit: Trains or restores one stage, on the given trainer's data.
+
+    Attributes:
+        trained: The stages that have run, by name.
+    """
+
+    def __init__(self, trainer: Trainer, fit: Fit) -> None:
+        self.trainer, self.fit, self.data = trainer, fit, trainer.data
+        self.trained: dict[str, Trained] = {}
+        self._rows = evenly_spaced(len(self.data.target), MAX_ROWS)
+        self._sample = self.data.target.take(self._rows)
+
+    def carry_out(self) -> Decision:
+        decision = self._decide()
+        learnt = self._predictions(AUTO, self._with_pseudo_labels(decision.labels))
+        temperature = temperature_for(learnt, decision.estimate)
+        last_layer = self.trained[AUTO].members[0].head.layers[-1]
+        last_layer.set_weights([weight / temperature for weight in last_layer.get_weights()])
+        return decision
+
+    def _decide(self) -> Decision:
+        unadapted = self._predictions(REFERENCE, self.data)
+        near, candidates = self._neighborhood(), {REFERENCE: unadapted}
+        shift, present = near.shift(), np.ones(self.data.num_classes, bool)
+        reason: Reason = "no shift"
+        chosen, combined = [REFERENCE], unadapted
+        if shift >= SHIFTED:
+            candidates["mcc"] = self._predictions("mcc", self.data)
+            present = classes_present(near, unadapted, candidates["mcc"])
+            candidates[STRONG_MCC] = strong = self._adapted_on(present)
+            if present.all():
+                reason, chosen = "all classes", ["mcc", STRONG_MCC]
+                combined = (candidates["mcc"] + strong) / 2
+            else:
+                reason, chosen = "some classes", [REFERENCE, STRONG_MCC]
+                combined = _within(present, strong, near.smoothed(unadapted))
+        if (near.agreement(unadapted) - near.agreement(combined)).mean() > TELLING_DISAGREEMENT:
+            reason, chosen, combined = "adapting hurt", [REFERENCE], unadapted
+        labels = near.smoothed_with_care(combined)
+        estimate = estimated_accuracy(near, unadapted, labels)
+        return Decision(reason, shift, present, self._rows, candidates, chosen, labels, estimate)
+
+    def _neighborhood(self) -> Neighborhood:
+        labels, features = self.data.source_labels, self.trainer.pretrained_features
+        first_of_each_class = np.unique(labels, return_index=True)[1]
+        rows = np.union1d(evenly_spaced(len(labels), MAX_ROWS), first_of_each_class)
+        source = features(self.data.source.take(rows))
+        return Neighborhood(source, labels[rows], features(self._sample))
+
+    def _adapted_on(self, present: Array) -> Array:
+        """MCC on a source of these classes only. The others get no probability."""
+        probabilities = np.zeros((len(self._sample), len(present)), "float32")
+        if present.sum() == 1:
+            return probabilities + present
+        probabilities[:, present] = self._predictions(STRONG_MCC, self.data.of_classes(present))
+        return probabilities
+
+    def _with_pseudo_labels(self, labels: Array) -> TrainingData:
+        """The source and the labelled target as one source, of which the target is half or more."""
+        data, stage = self.data, self.trainer.plan.stages[-1]
+        seen = evenly_spaced(len(data.source), max(MAX_ROWS, stage.steps * stage.batch_size // 2))
+        repeated = np.resize(np.arange(len(labels)), max(len(labels), len(seen)))
+        one_hot = np.eye(data.num_classes, dtype="float32")[data.source_labels[seen]]
+        return replace(
+            data,
+            source=data.source.take(seen) + self._sample.take(repeated),
+            source_labels=np.concatenate([one_hot, labels[repeated]]),
+        )
+
+    def _predictions(self, name: str, data: TrainingData) -> Array:
+        """Train the stage of this name on `data`, after those that it starts from."""
+        plan, trainer, start = self.trainer.plan, self.trainer.on(data), None
+        for stage in plan.lineage(next(each for each in plan.stages if each.name == name)):
+            self.trained[stage.name] = self.fit(trainer, stage, start)
+            start = self.trained[stage.name].members[0]
+        return trainer.probabilities(self.trained[name], self._sample)
+
+
+def _within(present: Array, adapted: Array, unadapted: Array) -> Array:
+    """Their mean, but a class taken for absent keeps what source-only gives it: it may be rare."""
+    at_stake = unadapted[:, present].sum(axis=1, keepdims=True)
+    return np.where(present, (unadapted + at_stake * adapted) / 2, unadapted)

@@ -1,0 +1,86 @@
+"""Measures `--method auto` on many shifts and class mixes. Repeat it to resume.
+
+Several copies with one --out share the work.
+"""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import numpy as np
+from cases.catalogue import DEVELOPMENT, SET_ASIDE, Case
+from cases.summary import summarize
+from filelock import FileLock, Timeout
+
+from keras_vda.common import Config
+from keras_vda.data.tasks import images_of
+from keras_vda.files import replacing, write_csv
+from keras_vda.runs.auto import Auto
+from keras_vda.runs.experiment import Experiment
+from keras_vda.runs.memory import release_memory
+from keras_vda.runs.plan import AUTO
+from keras_vda.runs.progress import Progress
+
+KINDS = DEVELOPMENT | {"set aside": SET_ASIDE}
+
+
+@click.command(help=__doc__)
+@click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
+@click.option("--out", default="runs/auto", type=click.Path(path_type=Path))
+@click.option("--seeds", default=3)
+@click.option("--backbone", default="dinov2-small")
+@click.option("--kind", "kinds", multiple=True, type=click.Choice(list(KINDS)))
+def main(data_dir: Path, out: Path, seeds: int, backbone: str, kinds: tuple[str, ...]) -> None:
+    files = {
+        (kind, case): [out / backbone / f"{case.name}-{seed}.npz" for seed in range(seeds)]
+        for kind in kinds or KINDS
+        for case in KINDS[kind]
+    }
+    (out / backbone).mkdir(parents=True, exist_ok=True)
+    latest = None
+    for (_, case), own in files.items():
+        with suppress(Timeout), FileLock(out / backbone / f"{case.name}.lock", timeout=0):
+            for seed, file in enumerate(own):
+                if not file.exists():
+                    settings = manifests(case, data_dir, out) | {"backbone": backbone, "seed": seed}
+                    experiment = Experiment(settings | {"recipe": "fast"}, None, Progress())
+                    experiment.borrow_from(latest or experiment)
+                    measure(experiment, file)
+                    latest = experiment
+    done = {key: own for key, own in files.items() if all(file.exists() for file in own)}
+    summarize({(kind, case.name): own for (kind, case), own in done.items()})
+
+
+def manifests(case: Case, data_dir: Path, out: Path) -> Config:
+    settings = {}
+    for side, rows in zip(("source", "target"), case.rows(data_dir, out / "images"), strict=True):
+        file = out / f"{case.name}-{side}.csv"
+        write_csv(file, [("path", "label"), *((path.resolve(), label) for path, label in rows)])
+        settings[side] = str(file)
+    return settings
+
+
+def measure(experiment: Experiment, file: Path) -> None:
+    """The labels are read once the classifier is finished."""
+    with tempfile.TemporaryDirectory() as folder:
+        auto = Auto(
+            experiment.trainer,
+            lambda trainer, stage, start: trainer.train(
+                stage, start, Path(folder, f"{stage.name}.npz")
+            ),
+        )
+        decision = auto.carry_out()
+    task, target = experiment.task, experiment.trainer.data.target.take(decision.rows)
+    found = decision.candidates | {
+        AUTO: experiment.trainer.probabilities(auto.trained[AUTO], target)
+    }
+    truth = dict(zip(images_of(task.targets).digests, task.labels(task.targets), strict=True))
+    labels = [truth[digest] for digest in target.digests]
+    with replacing(file) as scratch:
+        np.savez(scratch, allow_pickle=False, labels=labels, estimate=decision.estimate, **found)
+    release_memory()
+
+
+if __name__ == "__main__":
+    main()

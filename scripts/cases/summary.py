@@ -1,0 +1,60 @@
+"""Turns the predictions that `auto_accuracy.py` kept into Markdown tables."""
+
+from pathlib import Path
+
+import numpy as np
+
+from keras_vda.common import Array
+
+BINS = 15
+CANDIDATES = ("source-only", "mcc", "mcc-strong")
+COLUMNS = ("source-only", "mcc", "best candidate", "auto", "estimate", "estimate's error", "ECE")
+
+
+def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
+    """`files` has each seed's file, by the kind and the name of the case."""
+    cases = {key: _mean([_figures(file) for file in own]) for key, own in files.items()}
+    _table("Case", {name: figures for (_, name), figures in cases.items()})
+    kinds = dict.fromkeys(kind for kind, _ in cases)
+    groups = {kind: [row for key, row in cases.items() if key[0] == kind] for kind in kinds}
+    groups["all"] = list(cases.values())
+    _table("Kind", {f"{kind} ({len(rows)})": _mean(rows) for kind, rows in groups.items()})
+    for (_, name), row in cases.items():
+        if row["source-only"] - row["auto"] > max(1, 200 / row["images"]) + 1e-9:
+            print(f"{name}: {row['source-only'] - row['auto']:.1f} below source-only")
+        if row["mcc"] - row["source-only"] >= 10 and row["mcc"] - row["auto"] > 1:
+            print(f"{name}: {row['mcc'] - row['auto']:.1f} short of MCC's large gain")
+
+
+def calibration_error(probabilities: Array, labels: Array) -> float:
+    """The expected calibration error in percent, over bins of equal width."""
+    confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
+    bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
+    return 100 * float(np.abs(np.bincount(bins, confidence - right)).sum()) / len(labels)
+
+
+def _figures(file: Path) -> dict[str, float]:
+    with np.load(file) as saved:
+        labels, estimate = saved["labels"], 100 * float(saved["estimate"])
+        names = [name for name in (*CANDIDATES, "auto") if name in saved]
+        found = {name: 100 * (saved[name].argmax(axis=1) == labels).mean() for name in names}
+        return found | {
+            "mcc": found.get("mcc", np.nan),  # without a shift it is not trained
+            "best candidate": max(found.get(name, 0) for name in CANDIDATES),
+            "estimate": estimate,
+            "estimate's error": abs(estimate - found["auto"]),
+            "ECE": calibration_error(saved["auto"], labels),
+            "images": len(labels),
+        }
+
+
+def _mean(rows: list[dict[str, float]]) -> dict[str, float]:
+    return {key: float(np.mean([row[key] for row in rows])) for key in (*COLUMNS, "images")}
+
+
+def _table(title: str, rows: dict[str, dict[str, float]]) -> None:
+    print(f"| {' | '.join([title, *COLUMNS])} |\n|{'---|' * (1 + len(COLUMNS))}")
+    for name, row in rows.items():
+        cells = ["" if np.isnan(row[column]) else f"{row[column]:.2f}" for column in COLUMNS]
+        print(f"| {' | '.join([name, *cells])} |")
+    print()
