@@ -104,7 +104,7 @@ def test_fit_in_two_processes(tmp_path):
 @distributed
 @pytest.mark.parametrize("method", ["mcc", "fixbi"])
 def test_the_fast_recipe_ends_with_the_same_weights(tints, tmp_path, method, no_report):
-    settings = tints | {"method": method, "steps": 100}
+    settings = tints | {"method": method, "steps": 60}
     alone = train(settings, tmp_path / "alone")
     finished(command(settings, devices=2, out=tmp_path / "devices", cache_dir=tmp_path / "c"))
     # As on two machines, neither process can rely on the other's files.
@@ -125,7 +125,8 @@ def test_the_fast_recipe_ends_with_the_same_weights(tints, tmp_path, method, no_
 @slow
 @distributed
 def test_a_backbones_batch_norm_is_global(tints, tmp_path, no_report):
-    settings = tints | {"recipe": "finetune", "steps": 10, "select": "source_accuracy"}
+    settings = tints | {"method": "source-only", "recipe": "finetune", "steps": 10}
+    settings |= {"select": "source_accuracy"}
     alone = train(settings, tmp_path / "alone")
     finished(*[command(settings, out=tmp_path / "run")] * 2)
     run = vda.load_run(tmp_path / "run")

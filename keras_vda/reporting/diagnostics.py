@@ -54,6 +54,8 @@ def ideal_joint_error(
 def _probe_errors(features: Array, labels: Array, folds: KFold, weights: str | None) -> Array:
     probe = make_pipeline(StandardScaler(), LogisticRegression(class_weight=weights, max_iter=200))
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        # With hundreds of classes, scikit-learn takes the labels for a regression's.
+        warnings.filterwarnings("ignore", "The number of unique classes")
         return cross_val_predict(probe, features, labels, cv=folds) != labels
 
 
