@@ -37,6 +37,7 @@ def studio(tmp_path_factory):
         "source": str(write_domain(folder / "source", seed=0)),
         "target": str(write_domain(folder / "target", seed=1, haze=60)),
         "backbone": str(folder / "backbone.keras"),
+        "method": "mcc",
         "image_size": 16,
         "steps": 20,
         "batch_size": 8,

@@ -102,7 +102,7 @@ def test_fit_in_two_processes(tmp_path):
 
 @slow
 @distributed
-@pytest.mark.parametrize("method", ["mcc", "fixbi"])
+@pytest.mark.parametrize("method", ["mcc", "fixbi", "auto"])
 def test_the_fast_recipe_ends_with_the_same_weights(tints, tmp_path, method, no_report):
     settings = tints | {"method": method, "steps": 60}
     alone = train(settings, tmp_path / "alone")
@@ -139,7 +139,7 @@ def test_a_backbones_batch_norm_is_global(tints, tmp_path, no_report):
 @slow
 @distributed
 def test_a_run_survives_a_kill_a_stop_and_another_number_of_devices(tints, tmp_path, no_report):
-    settings, out = tints | {"steps": 60}, tmp_path / "run"
+    settings, out = tints | {"method": "mcc", "steps": 60}, tmp_path / "run"
     usual = command(settings, out=out)
     with started(command(settings, ("source-only", 30, signal.SIGKILL), out=out), usual) as both:
         outputs = [process.communicate(timeout=PATIENCE_S)[0] for process in both]

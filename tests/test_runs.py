@@ -1,6 +1,7 @@
 import errno
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import keras
@@ -70,6 +71,7 @@ def test_a_run_ships_what_it_scored_and_resumes_exactly(train, studio, settings,
 
 @once
 def test_target_labels_and_file_formats_change_no_weight(train, studio, tmp_path):
+    train = partial(train, method="auto")  # MCC is among its stages
     for i, path in enumerate(reversed(read_domain(studio["target"]).paths)):
         for folder in (tmp_path / "flat", tmp_path / "scrambled" / list(COLORS)[i % 3]):
             folder.mkdir(parents=True, exist_ok=True)

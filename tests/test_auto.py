@@ -1,0 +1,145 @@
+"""`--method auto`: its judgements on features with a known truth, and its runs."""
+
+import keras
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import roc_auc_score
+
+import keras_vda as vda
+from keras_vda.auto.confidence import estimated_accuracy, temperature_for
+from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.presence import classes_present
+from keras_vda.runs.auto import Auto
+from keras_vda.runs.experiment import Experiment
+from tests.samples import COLORS, assert_same_weights, read_csv, write_domain
+from tests.test_runs import StopAt
+
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("no_report")]
+
+CLASSES, WIDTH = 6, 16
+
+
+def clusters(labels, seed, shift=0.0):
+    noise = np.random.default_rng(seed).normal(0, 0.1, (len(labels), WIDTH))
+    return np.eye(WIDTH)[labels] + noise + shift * np.eye(WIDTH)[-1]
+
+
+def neighborhood(target_labels, shift=1.0):
+    labels = np.arange(120) % CLASSES
+    return Neighborhood(clusters(labels, 0), labels, clusters(target_labels, 1, shift))
+
+
+def sure_of(classes):
+    return softmax(4 * np.eye(CLASSES)[classes], axis=1)
+
+
+@pytest.fixture
+def train(studio, tmp_path):
+    def train(out="run", **changes):
+        usual = {"out": tmp_path / out, "progress": vda.Progress(), "method": None}
+        return vda.train(**studio | usual | changes)
+
+    return train
+
+
+@pytest.mark.parametrize(("shift", "low", "high"), [(0, 0.4, 0.6), (0.3, 0.6, 0.99), (2, 0.99, 1)])
+def test_the_shift_is_the_area_under_the_roc_curve_of_distances(shift, low, high):
+    near = neighborhood(np.arange(90) % CLASSES, shift)
+    both = np.concatenate([near.source, near.target])
+    distances = np.sort(np.linalg.norm(both[:, None] - near.source, axis=2), axis=1)
+    means = [*distances[:120, 1:4].mean(axis=1), *distances[120:, :3].mean(axis=1)]
+    assert near.shift() == pytest.approx(roc_auc_score(np.arange(210) >= 120, means))
+    assert low < near.shift() <= high
+
+
+def test_smoothing_mends_stray_predictions_and_spares_a_tiny_target():
+    truth = np.arange(120) % CLASSES
+    stray = np.where(np.arange(120) % 11 == 0, (truth + 1) % CLASSES, truth)
+    mended = neighborhood(truth).smoothed_with_care(sure_of(stray)).argmax(axis=1)
+    assert (mended != truth).sum() < (stray != truth).sum() / 2
+    one_of_each = sure_of(truth[:CLASSES])
+    smoothed = neighborhood(truth[:CLASSES], shift=0.3).smoothed(one_of_each)
+    np.testing.assert_allclose(smoothed, one_of_each, atol=1e-6)
+
+
+def test_classes_that_mcc_fills_are_absent_and_those_it_recovers_are_present():
+    everything = np.repeat(np.arange(CLASSES), 20)
+    half = everything // 2
+    found = classes_present(neighborhood(half), sure_of(half), sure_of(everything))
+    assert found.tolist() == [True] * 3 + [False] * 3
+    hidden = sure_of(everything % 3)
+    assert classes_present(neighborhood(everything), hidden, sure_of(everything)).all()
+
+
+def test_the_estimate_falls_with_the_accuracy():
+    truth, rng = np.arange(300) % CLASSES, np.random.default_rng(0)
+    estimates = []
+    for wrong in (0, 0.3, 0.9):
+        guesses = np.where(rng.random(300) < wrong, rng.integers(CLASSES, size=300), truth)
+        estimates.append(estimated_accuracy(neighborhood(truth), *[sure_of(guesses)] * 2))
+    assert estimates[0] > 0.95 and 0.3 < estimates[1] < 0.9 and estimates[2] < 0.4
+
+
+def test_the_temperature_brings_mean_confidence_to_the_estimate():
+    logits = np.random.default_rng(0).normal(0, 8, (200, CLASSES))
+    temperature = temperature_for(softmax(logits, axis=1), 0.7)
+    assert softmax(logits / temperature, axis=1).max(axis=1).mean() == pytest.approx(0.7)
+    assert np.isfinite([temperature_for(np.eye(3), reach) for reach in (0, 1)]).all()
+
+
+def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_path):
+    two = {name: COLORS[name] for name in ("blue", "red")}
+    target = write_domain(tmp_path / "two", seed=1, haze=60, count=12, colors=two)
+    run = train("whole", target=target)
+    auto = run.metrics["auto"]
+    assert (run.config["method"], run.metrics["target_accuracy"]) == ("auto", 100)
+    assert auto["class_shares"] == {"blue": 0.5, "green": 0, "red": 0.5}
+    assert auto["classes_present"] == ["blue", "red"]
+    assert "2 of the 3 classes (blue, red)" in auto["text"]
+
+    stored = [float(row["confidence"]) for row in read_csv(run.directory.predictions)]
+    assert 100 * np.mean(stored) == pytest.approx(auto["estimated_accuracy"], abs=0.1)
+    np.testing.assert_allclose([p.confidence for p in run.predict(target)], stored, atol=1e-5)
+
+    for stage in ("mcc-strong", "auto"):
+        with pytest.raises(KeyboardInterrupt):
+            train(**run.config | {"progress": StopAt(stage, 15)})
+    assert_same_weights(run.model, train(**run.config).model)
+
+
+def test_without_a_shift_nothing_is_adapted(train, tmp_path):
+    sides = {s: write_domain(tmp_path / s, i, count=20) for i, s in enumerate(["source", "target"])}
+    run = train(**sides)
+    assert (run.metrics["auto"]["reason"], run.metrics["target_accuracy"]) == ("no shift", 100)
+    assert {row["stage"] for row in read_csv(run.directory.history)} == {"source-only", "auto"}
+
+
+def test_an_adaptation_that_scatters_similar_images_is_dropped(studio, tmp_path):
+    def fit(trainer, stage, start):
+        trained = trainer.train(stage, start, tmp_path / f"{stage.name}.npz")
+        if stage.method == "mcc":  # in its place, a head that reads the features' noise
+            head = trained.members[0].head
+            noise = [keras.layers.Dense(64), keras.layers.Activation(keras.ops.sin)]
+            noise[0].kernel_initializer = keras.initializers.RandomNormal(stddev=1e3, seed=0)
+            stack = [keras.Input(head.inputs[0].shape[1:]), *noise, keras.layers.Dense(3)]
+            trained.members[0] = trained.members[0]._replace(head=keras.Sequential(stack))
+        return trained
+
+    experiment = Experiment(studio | {"method": "auto"}, None, vda.Progress())
+    decision = Auto(experiment.trainer, fit).carry_out()
+    assert (decision.reason, decision.chosen) == ("adapting hurt", ["source-only"])
+
+
+def test_one_target_image_and_a_trained_backbone(train, studio):
+    run = train(target=f"{studio['target']}/red/0.png", recipe="finetune", steps=10)
+    assert [row["label"] for row in read_csv(run.directory.predictions)] == ["red"]
+
+
+def test_commands_that_meant_mcc_still_do(train, studio):
+    begun = train(method="mcc", steps=2)
+    assert train(steps=2).metrics == begun.metrics
+    for own in ({"temperature": 3}, {"preset": "official"}):
+        assert Experiment(studio | own | {"method": None}, None, None).draft.method == "mcc"
+    with pytest.raises(vda.InputError, match="nothing to tune"):
+        vda.tune(**studio | {"method": "auto"})
