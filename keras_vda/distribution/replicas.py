@@ -12,6 +12,7 @@ from typing import Any
 import keras
 
 from keras_vda.common import Tensor
+from keras_vda.networks.batch_norm import batch_norms
 
 
 def replica_count() -> int:
@@ -79,7 +80,7 @@ def _context() -> Any:
 @contextmanager
 def _synchronized_batch_norm(network: keras.Layer) -> Iterator[None]:
     """Only for the pass: a model that is saved with this switch on loads on no other backend."""
-    switched = [layer for layer in _batch_norms(network, set()) if not layer.synchronized]
+    switched = [layer for layer in batch_norms(network) if not layer.synchronized]
     for layer in switched:
         layer.synchronized = True
     try:
@@ -87,16 +88,3 @@ def _synchronized_batch_norm(network: keras.Layer) -> Iterator[None]:
     finally:
         for layer in switched:
             layer.synchronized = False
-
-
-def _batch_norms(part: object, seen: set[int]) -> Iterator[keras.Layer]:
-    """By attributes, since only a model lists its layers."""
-    if id(part) in seen:
-        return
-    seen.add(id(part))
-    if isinstance(part, keras.layers.BatchNormalization):
-        yield part
-    elif isinstance(part, keras.Layer | dict | list | tuple):
-        content = vars(part) if isinstance(part, keras.Layer) else part
-        for child in list(content.values() if isinstance(content, dict) else content):
-            yield from _batch_norms(child, seen)

@@ -21,6 +21,7 @@ from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
 from keras_vda.methods.regularizers import Regularizer, as_regularizers
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.methods.train_step import TRAIN_STEPS, Logs
+from keras_vda.networks.batch_norm import fused_batch_norm
 from keras_vda.networks.surgery import FeatureTap, ends_in_softmax, feature_tap, policies_within
 
 
@@ -113,9 +114,10 @@ class Method(keras.Model):
         network = self.networks[member]
 
         def forward(rows: Tensor) -> list[Tensor]:
-            if not self._taps:
-                return [ops.cast(network(rows, training=training), "float32")]
-            features, logits = self._taps[member](rows, training)
+            with fused_batch_norm(network, rows):
+                if not self._taps:
+                    return [ops.cast(network(rows, training=training), "float32")]
+                features, logits = self._taps[member](rows, training)
             return [ops.cast(logits, "float32"), ops.cast(features, "float32")]
 
         return Outputs(*divided_pass(forward, network, inputs))

@@ -1,0 +1,94 @@
+"""Trains a network's batch norm with the backend's fused kernel.
+
+Keras's layer is a chain of elementwise operations. Unless a compiler joins them, as JAX's does,
+each reads and writes the whole activation and keeps it for the gradient.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import keras
+from keras import ops
+from keras.layers import BatchNormalization
+
+from keras_vda.common import Tensor
+
+
+def batch_norms(part: object, seen: set[int] | None = None) -> Iterator[keras.Layer]:
+    """By attributes, since only a model lists its layers."""
+    seen = set() if seen is None else seen
+    if not isinstance(part, keras.Layer | dict | list | tuple) or id(part) in seen:
+        return
+    seen.add(id(part))
+    if isinstance(part, BatchNormalization):
+        yield part
+        return
+    content = vars(part) if isinstance(part, keras.Layer) else part
+    for child in list(content.values() if isinstance(content, dict) else content):
+        yield from batch_norms(child, seen)
+
+
+@contextmanager
+def fused_batch_norm(network: keras.Layer, inputs: Tensor) -> Iterator[None]:
+    """Only for the pass, so that the network saves and exports with Keras's own layers."""
+    on_images = any(len(x.shape) == 4 for x in keras.tree.flatten(inputs))
+    found = batch_norms(network) if on_images and not _compiler_fuses() else ()
+    switched = [layer for layer in found if _is_plain(layer)]
+    for layer in switched:
+        vars(layer)["call"] = partial(_fused_call, layer)
+    try:
+        yield
+    finally:
+        for layer in switched:
+            del vars(layer)["call"]
+
+
+def _compiler_fuses() -> bool:
+    if keras.backend.backend() == "torch":
+        import torch
+
+        return torch.compiler.is_compiling()
+    return keras.backend.backend() != "tensorflow"
+
+
+def _is_plain(layer: keras.Layer) -> bool:
+    own_call = type(layer) is not BatchNormalization or "call" in vars(layer)
+    if own_call or not layer.built or layer.synchronized or layer.renorm:
+        return False
+    return layer.scale and layer.center and layer.variable_dtype == "float32"
+
+
+def _fused_call(
+    layer: keras.Layer, inputs: Tensor, training: bool | None = None, mask: Tensor = None
+) -> Tensor:
+    feature_maps = len(inputs.shape) == 4 and layer.axis in (-1, 3) and inputs.shape[1] != 1
+    if not (feature_maps and training and layer.trainable and mask is None):
+        return BatchNormalization.call(layer, inputs, training, mask)
+    kernel = _on_torch if keras.backend.backend() == "torch" else _on_tensorflow
+    scale, offset = ops.convert_to_tensor(layer.gamma), ops.convert_to_tensor(layer.beta)
+    outputs, mean, unbiased = kernel(inputs, scale, offset, layer.epsilon)
+    count = ops.cast(math.prod(ops.shape(inputs)[:3]), "float32")
+    variance = unbiased * (count - 1) / count  # as Keras averages it
+    for average, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
+        average.assign(average * layer.momentum + value * (1 - layer.momentum))
+    return outputs
+
+
+def _on_tensorflow(x: Tensor, scale: Tensor, offset: Tensor, epsilon: float) -> tuple[Tensor, ...]:
+    import tensorflow as tf
+
+    return tf.raw_ops.FusedBatchNormV3(
+        x=x, scale=scale, offset=offset, mean=[], variance=[], epsilon=epsilon
+    )[:3]
+
+
+def _on_torch(x: Tensor, scale: Tensor, offset: Tensor, epsilon: float) -> tuple[Tensor, ...]:
+    import torch
+
+    mean, variance = torch.zeros_like(scale), torch.zeros_like(scale)  # filled in place
+    outputs = torch.nn.functional.batch_norm(
+        x.permute(0, 3, 1, 2), mean, variance, scale, offset, True, momentum=1.0, eps=epsilon
+    )
+    return outputs.permute(0, 2, 3, 1), mean, variance
