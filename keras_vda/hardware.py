@@ -1,10 +1,14 @@
 """What the backend computes on, and the precision and batch size that suit it."""
 
+import os
 from functools import cache
 
 import keras
 
+from keras_vda.data.locations import cache_folder
+
 PRECISIONS = ("float32", "bfloat16", "float16")
+MAX_COMPILED_BYTES = 2**30
 
 
 @cache
@@ -22,6 +26,15 @@ def fastest_precision() -> str:
     """NVIDIA's matrix units take float16 from generation 7 on, and bfloat16 from 8 on."""
     generation = _cuda_generation() if has_accelerator() else 0
     return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
+
+
+def keep_compiled_steps(cache_dir: str | os.PathLike[str] | None) -> None:
+    """Lets JAX reuse what earlier commands compiled, unless it has a place for that already."""
+    if keras.backend.backend() == "jax" and "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        import jax
+
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder(cache_dir) / "compiled"))
+        jax.config.update("jax_compilation_cache_max_size", MAX_COMPILED_BYTES)
 
 
 def _cuda_generation() -> int:
