@@ -49,8 +49,8 @@ def start(command: str, backend: str | None, **arguments: Any) -> None:
         from keras_vda.cli.console import guarded
         from keras_vda.hardware import keep_compiled_steps
 
-        if cluster is None:
-            keep_compiled_steps((arguments.get("settings", {}) | arguments).get("cache_dir"))
+        if "settings" in arguments and cluster is None:
+            keep_compiled_steps((arguments["settings"] | arguments).get("cache_dir"))
         sys.exit(guarded(module.main, **arguments))
     except (KeyboardInterrupt, Exception) as error:
         # Native code may turn the interruption into an error of its own.

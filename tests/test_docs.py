@@ -41,7 +41,9 @@ def reader(studio, tmp_path, monkeypatch, no_report):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(studio["source"], "studio")
     shutil.copytree(studio["target"], "field")
-    small = {key: value for key, value in studio.items() if key not in ("source", "target", "method")}
+    small = {
+        key: value for key, value in studio.items() if key not in ("source", "target", "method")
+    }
     monkeypatch.setattr(vda, "train", partial(vda.train, **small))
     yield
     METHODS.pop("coral", None)
