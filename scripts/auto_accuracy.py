@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 import numpy as np
 from cases.catalogue import DEVELOPMENT, SET_ASIDE, Case
-from cases.summary import summarize
+from cases.summary import fit_confidence, summarize
 from filelock import FileLock, Timeout
 
 from keras_vda.common import Config
@@ -31,7 +31,10 @@ KINDS = DEVELOPMENT | {"set aside": SET_ASIDE}
 @click.option("--seeds", default=3)
 @click.option("--backbone", default="dinov2-small")
 @click.option("--kind", "kinds", multiple=True, type=click.Choice(list(KINDS)))
-def main(data_dir: Path, out: Path, seeds: int, backbone: str, kinds: tuple[str, ...]) -> None:
+@click.option("--fit", is_flag=True, help="Fit the confidence's formula to the development cases.")
+def main(
+    data_dir: Path, out: Path, seeds: int, backbone: str, kinds: tuple[str, ...], fit: bool
+) -> None:
     files = {
         (kind, case): [out / backbone / f"{case.name}-{seed}.npz" for seed in range(seeds)]
         for kind in kinds or KINDS
@@ -50,6 +53,8 @@ def main(data_dir: Path, out: Path, seeds: int, backbone: str, kinds: tuple[str,
                     latest = experiment
     done = {key: own for key, own in files.items() if all(file.exists() for file in own)}
     summarize({(kind, case.name): own for (kind, case), own in done.items()})
+    if fit:
+        fit_confidence([f for (kind, _), own in done.items() if kind in DEVELOPMENT for f in own])
 
 
 def manifests(case: Case, data_dir: Path, out: Path) -> Config:
@@ -77,8 +82,9 @@ def measure(experiment: Experiment, file: Path) -> None:
     }
     truth = dict(zip(images_of(task.targets).digests, task.labels(task.targets), strict=True))
     labels = [truth[digest] for digest in target.digests]
+    found |= {"labels": np.array(labels), "signs": decision.signs}
     with replacing(file) as scratch:
-        np.savez(scratch, allow_pickle=False, labels=labels, estimate=decision.estimate, **found)
+        np.savez(scratch, allow_pickle=False, estimate=decision.estimate, **found)
     release_memory()
 
 

@@ -1,36 +1,57 @@
 """How likely the chosen classes are to be right, judged without a label."""
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import expit, softmax
+from scipy.special import expit, logit, softmax
 
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
 
-# A logistic regression, fitted once on the development cases of `scripts/auto_accuracy.py`.
-SUPPORT, MARGIN, AGREEMENT, INTERCEPT = 3.4, 3.1, 3.7, -5.14
+# A logistic regression on `signs_of_truth`, from `scripts/auto_accuracy.py --fit`.
+COEFFICIENTS, INTERCEPT = (0.38, 1.8, 3.15, 0.77, 2.5), -2.78
 ESTIMATE_ERROR = 5.0  # points, on average; `docs/results.md` has the measurement
-TEMPERATURES = (0.1, 20.0)
+TEMPERATURES = (0.1, 50.0)
+BISECTIONS = 30
 
 
-def estimated_accuracy(near: Neighborhood, unadapted: Array, chosen: Array) -> float:
-    """As a share of 1.
+def signs_of_truth(near: Neighborhood, unadapted: Array, chosen: Array) -> Array:
+    """Five numbers for each target image, each of which speaks for its chosen class."""
+    rows, classes = np.arange(len(chosen)), chosen.argmax(axis=1)
+    sureness = logit(chosen.max(axis=1).clip(1e-3, 1 - 1e-3))
+    unadapted_support = near.smoothed(unadapted)[rows, classes]
+    class_agreement = np.bincount(classes, near.agreement(chosen))[classes]
+    class_agreement /= np.bincount(classes)[classes]
+    likeness = near.likeness_to_classes(chosen.shape[1])
+    rivals = np.where(np.arange(chosen.shape[1]) == classes[:, None], -1, likeness)
+    lead = (likeness[rows, classes] - rivals.max(axis=1)) / max(likeness.std(), 1e-6)
+    familiarity = near.familiarity(likeness[rows, classes])
+    return np.stack([sureness, unadapted_support, class_agreement, lead, familiarity], axis=1)
 
-    An image is trusted if source-only gives its class to it and its neighbours, if that class
-    leads clearly, and if neighbours agree across the target.
-    """
-    support = near.smoothed(unadapted)[np.arange(len(chosen)), chosen.argmax(axis=1)]
-    second, first = np.sort(chosen, axis=1)[:, -2:].T
-    odds = SUPPORT * support + MARGIN * (first - second) + AGREEMENT * near.agreement(chosen).mean()
-    return float(expit(odds + INTERCEPT).mean())
+
+def chances_of_being_right(signs: Array) -> Array:
+    return expit(signs @ COEFFICIENTS + INTERCEPT)
+
+
+def tempered(probabilities: Array, chances: Array) -> Array:
+    """Each row at the temperature that makes its top probability its chance. No order changes."""
+    logits = _logits(probabilities)
+    return softmax(logits / _temperatures(logits[:, None], chances)[:, None], axis=1)
 
 
 def temperature_for(probabilities: Array, accuracy: float) -> float:
-    """The divisor of the logits that brings the mean confidence to `accuracy`, or nearest to it."""
-    logits = np.log(probabilities.astype("float64").clip(1e-38))
+    """The one divisor of the logits that brings the mean confidence to `accuracy`."""
+    return float(_temperatures(_logits(probabilities)[None], np.array([accuracy]))[0])
 
-    def excess(temperature: float) -> float:
-        return softmax(logits / temperature, axis=1).max(axis=1).mean() - accuracy
 
-    low, high = TEMPERATURES
-    return low if excess(low) <= 0 else high if excess(high) >= 0 else brentq(excess, low, high)
+def _temperatures(groups: Array, confidences: Array) -> Array:
+    """For each group of rows of logits, what gives that mean confidence, or comes nearest."""
+    low, high = (np.full(len(groups), limit) for limit in TEMPERATURES)
+    for _ in range(BISECTIONS):
+        middle = np.sqrt(low * high)
+        found = softmax(groups / middle[:, None, None], axis=2).max(axis=2).mean(axis=1)
+        too_sure = found > confidences
+        low, high = np.where(too_sure, middle, low), np.where(too_sure, high, middle)
+    return middle
+
+
+def _logits(probabilities: Array) -> Array:
+    return np.log(probabilities.astype("float64").clip(1e-38))

@@ -1,11 +1,10 @@
 """What `auto` chose, and why, in plain words."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
-from keras_vda.auto.confidence import ESTIMATE_ERROR
+from keras_vda.auto.confidence import ESTIMATE_ERROR, chances_of_being_right
 from keras_vda.common import Array
 from keras_vda.errors import abridged
 
@@ -36,10 +35,15 @@ class Decision(NamedTuple):
     candidates: dict[str, Array]  # each one's probabilities for them
     chosen: list[str]
     labels: Array  # the soft labels that the classifier learns
-    estimate: float  # of its accuracy, as a share of 1
+    signs: Array  # for each image, what speaks for its label
+
+    @property
+    def estimate(self) -> float:
+        """Of the classifier's accuracy, as a share of 1."""
+        return float(chances_of_being_right(self.signs).mean())
 
     def explanation(self, class_names: Sequence[str]) -> str:
-        names = [class_names[index] for index in np.flatnonzero(self.present)]
+        names = list(compress(class_names, self.present))
         why = _EXPLANATIONS[self.reason].format(
             count=len(names), total=len(class_names), names=abridged(names)
         )

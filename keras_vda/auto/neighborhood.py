@@ -53,6 +53,18 @@ class Neighborhood:
         around = np.concatenate([classes, self.labels])[self._nearest]
         return (around == classes[:, None]).mean(axis=1)
 
+    def familiarity(self, likeness: Array) -> Array:
+        """For each likeness, the share of source images that are less like their neighbours."""
+        search = _search(self.source, min(SOURCE_NEIGHBORS, len(self.source) - 1))
+        own = (1 - search.kneighbors()[0] ** 2 / 2).mean(axis=1)  # cosines, at unit length
+        return np.searchsorted(np.sort(own), likeness) / len(own)
+
+    def likeness_to_classes(self, num_classes: int) -> Array:
+        """Each target image's mean cosine with its nearest source images of each class."""
+        cosines = (self.target @ self.source[self.labels == each].T for each in range(num_classes))
+        nearest = (np.sort(each, axis=1)[:, -SOURCE_NEIGHBORS:] for each in cosines)
+        return np.stack([each.sum(axis=1) / max(1, each.shape[1]) for each in nearest], axis=1)
+
     def smoothed(self, probabilities: Array, strength: float = MAX_SMOOTHING) -> Array:
         """Label propagation: each round takes `strength` from the neighbours."""
         spread = probabilities

@@ -5,7 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from keras_vda.auto.confidence import estimated_accuracy, temperature_for
+from keras_vda.auto.confidence import (
+    chances_of_being_right,
+    signs_of_truth,
+    temperature_for,
+    tempered,
+)
 from keras_vda.auto.decision import Decision, Reason
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.auto.presence import classes_present
@@ -13,7 +18,7 @@ from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
 from keras_vda.data.tasks import TrainingData
 from keras_vda.runs.ensemble import Member
-from keras_vda.runs.plan import AUTO, REFERENCE, STRONG_MCC, Stage
+from keras_vda.runs.plan import AUTO, PLAIN_MCC, REFERENCE, STRONG_MCC, Stage
 from keras_vda.runs.stages import Trained, Trainer
 from keras_vda.selection.evidence import MAX_ROWS
 
@@ -54,20 +59,23 @@ class Auto:
         reason: Reason = "no shift"
         chosen, combined = [REFERENCE], unadapted
         if shift >= SHIFTED:
-            candidates["mcc"] = self._predictions("mcc", self.data)
-            present = classes_present(near, unadapted, candidates["mcc"])
-            candidates[STRONG_MCC] = strong = self._adapted_on(present)
+            candidates |= {name: self._predictions(name, self.data) for name in PLAIN_MCC}
+            plain = np.mean([candidates[name] for name in PLAIN_MCC], axis=0)
+            present = classes_present(near, unadapted, plain)
+            candidates |= {name: self._adapted_on(name, present) for name in STRONG_MCC}
+            strong = np.mean([candidates[name] for name in STRONG_MCC], axis=0)
             if present.all():
-                reason, chosen = "all classes", ["mcc", STRONG_MCC]
-                combined = (candidates["mcc"] + strong) / 2
+                reason, chosen = "all classes", [*PLAIN_MCC, *STRONG_MCC]
+                combined = (plain + strong) / 2
             else:
-                reason, chosen = "some classes", [REFERENCE, STRONG_MCC]
+                reason, chosen = "some classes", [REFERENCE, *STRONG_MCC]
                 combined = _within(present, strong, near.smoothed(unadapted))
         if (near.agreement(unadapted) - near.agreement(combined)).mean() > TELLING_DISAGREEMENT:
             reason, chosen, combined = "adapting hurt", [REFERENCE], unadapted
-        labels = near.smoothed_with_care(combined)
-        estimate = estimated_accuracy(near, unadapted, labels)
-        return Decision(reason, shift, present, self._rows, candidates, chosen, labels, estimate)
+        smoothed = near.smoothed_with_care(combined)
+        signs = signs_of_truth(near, unadapted, smoothed)
+        labels = tempered(smoothed, chances_of_being_right(signs)).astype("float32")
+        return Decision(reason, shift, present, self._rows, candidates, chosen, labels, signs)
 
     def _neighborhood(self) -> Neighborhood:
         labels, features = self.data.source_labels, self.trainer.pretrained_features
@@ -76,12 +84,12 @@ class Auto:
         source = features(self.data.source.take(rows))
         return Neighborhood(source, labels[rows], features(self._sample))
 
-    def _adapted_on(self, present: Array) -> Array:
+    def _adapted_on(self, name: str, present: Array) -> Array:
         """MCC on a source of these classes only. The others get no probability."""
         probabilities = np.zeros((len(self._sample), len(present)), "float32")
         if present.sum() == 1:
             return probabilities + present
-        probabilities[:, present] = self._predictions(STRONG_MCC, self.data.of_classes(present))
+        probabilities[:, present] = self._predictions(name, self.data.of_classes(present))
         return probabilities
 
     def _with_pseudo_labels(self, labels: Array) -> TrainingData:

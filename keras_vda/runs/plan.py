@@ -26,10 +26,16 @@ from keras_vda.selection.evidence import SCORES, score_name
 
 REFERENCE = "source-only"
 AUTO = "auto"
-STRONG_MCC = "mcc-strong"
+# Two heads of each strength, from other seeds: their mean is steadier than either.
+PLAIN_MCC, STRONG_MCC = ("mcc", "mcc-2"), ("mcc-strong", "mcc-strong-2")
 STRONG_MCC_FACTOR = 3.0  # times the recipe's weight
 # Each stage's method. The last learns the source and the labels that the others give the target.
-AUTO_STAGES = {REFERENCE: REFERENCE, "mcc": "mcc", STRONG_MCC: "mcc", AUTO: REFERENCE}
+AUTO_STAGES = {
+    REFERENCE: REFERENCE,
+    **dict.fromkeys(PLAIN_MCC + STRONG_MCC, "mcc"),
+    AUTO: REFERENCE,
+}
+SEED_SPACING = 100_003
 # The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
 SCHEDULES = {
     "constant": lambda _: 0.0,
@@ -147,11 +153,15 @@ class Plan:
         parents = [each for each in self.stages if each.name == stage.starts_from]
         return [*self.lineage(parents[0]), stage] if parents else [stage]
 
+    def seed_of(self, stage: Stage) -> int:
+        heads, name = PLAIN_MCC + STRONG_MCC, stage.name.removesuffix("-head")
+        return self.seed + (SEED_SPACING * heads.index(name) if name in heads else 0)
+
     def checkpoint_name(self, stage: Stage) -> str:
         """Equal for stages that give the same weights on one task, whatever plan they are in."""
         identity = [getattr(self, key) for key in SHARED_SETTINGS]
         inputs = self.lineage(stage)
-        if stage.name.startswith((STRONG_MCC, AUTO)):  # their data comes from the earlier stages
+        if stage.name.startswith((*STRONG_MCC, AUTO)):  # their data comes from the earlier stages
             inputs = self.stages[: self.stages.index(stage) + 1]
         identity += [[each.method, each.settings()] for each in inputs]
         identity += self._mixed_precision().values()

@@ -85,7 +85,7 @@ class Trainer:
 
     def build(self, stage: Stage, start: Member | None) -> Method:
         """The stage's model before its first step."""
-        keras.utils.set_random_seed(self.plan.seed)
+        keras.utils.set_random_seed(self.plan.seed_of(stage))
         backbone = start.backbone if start else self.pretrained
         return stage.build_method(self._network(stage, backbone, start))
 
@@ -226,7 +226,7 @@ class Trainer:
     def _pairs(self, stage: Stage, backbone: keras.Model) -> Pairs:
         data, size = self.data, self.plan.image_size
         # A stage that goes on from another should not see the same batches again.
-        seed = self.plan.seed * 2 + (stage.starts_from is not None)
+        seed = self.plan.seed_of(stage) * 2 + (stage.starts_from is not None)
         if stage.frozen:
             cache = self._filled(backbone, data.source + data.target, for_all=True)
             source = cache.table(data.source.digests, data.source_labels)

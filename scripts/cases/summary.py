@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from keras_vda.common import Array
 
 BINS = 15
-CANDIDATES = ("source-only", "mcc", "mcc-strong")
+CANDIDATES = ("source-only", "mcc", "mcc-2", "mcc-strong", "mcc-strong-2")
 COLUMNS = ("source-only", "mcc", "best candidate", "auto", "estimate", "estimate's error", "ECE")
 
 
@@ -24,6 +25,16 @@ def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
             print(f"{name}: {row['source-only'] - row['auto']:.1f} below source-only")
         if row["mcc"] - row["source-only"] >= 10 and row["mcc"] - row["auto"] > 1:
             print(f"{name}: {row['mcc'] - row['auto']:.1f} short of MCC's large gain")
+
+
+def fit_confidence(files: list[Path]) -> None:
+    """Print the logistic regression of being right on the signs. Every case weighs the same."""
+    runs = [dict(np.load(file)) for file in files]
+    signs = np.concatenate([run["signs"] for run in runs])
+    right = np.concatenate([run["auto"].argmax(axis=1) == run["labels"] for run in runs])
+    weights = np.concatenate([np.full(len(run["signs"]), 100 / len(run["signs"])) for run in runs])
+    model = LogisticRegression(max_iter=1000).fit(signs, right, weights)
+    print(f"Coefficients {model.coef_[0].round(2).tolist()}, intercept {model.intercept_[0]:.2f}")
 
 
 def calibration_error(probabilities: Array, labels: Array) -> float:
