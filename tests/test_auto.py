@@ -7,7 +7,12 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import keras_vda as vda
-from keras_vda.auto.confidence import estimated_accuracy, temperature_for
+from keras_vda.auto.confidence import (
+    chances_of_being_right,
+    signs_of_truth,
+    temperature_for,
+    tempered,
+)
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.auto.presence import classes_present
 from keras_vda.runs.auto import Auto
@@ -72,13 +77,21 @@ def test_classes_that_mcc_fills_are_absent_and_those_it_recovers_are_present():
     assert classes_present(neighborhood(everything), hidden, sure_of(everything)).all()
 
 
-def test_the_estimate_falls_with_the_accuracy():
+def test_the_chances_follow_the_truth():
     truth, rng = np.arange(300) % CLASSES, np.random.default_rng(0)
-    estimates = []
     for wrong in (0, 0.3, 0.9):
         guesses = np.where(rng.random(300) < wrong, rng.integers(CLASSES, size=300), truth)
-        estimates.append(estimated_accuracy(neighborhood(truth), *[sure_of(guesses)] * 2))
-    assert estimates[0] > 0.95 and 0.3 < estimates[1] < 0.9 and estimates[2] < 0.4
+        signs = signs_of_truth(neighborhood(truth), *[sure_of(guesses)] * 2)
+        chances, right = chances_of_being_right(signs), guesses == truth
+        assert right.all() or roc_auc_score(right, chances) > 0.95
+        assert chances.mean() == pytest.approx(right.mean(), abs=0.2)
+
+
+def test_tempering_sets_each_confidence_and_changes_no_class():
+    rng = np.random.default_rng(0)
+    sure, chances = softmax(rng.normal(0, 3, (50, CLASSES)), axis=1), rng.uniform(0.2, 0.5, 50)
+    np.testing.assert_allclose(tempered(sure, chances).max(axis=1), chances, atol=1e-5)
+    np.testing.assert_equal(tempered(sure, chances).argsort(axis=1), sure.argsort(axis=1))
 
 
 def test_the_temperature_brings_mean_confidence_to_the_estimate():
