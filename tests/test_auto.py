@@ -13,6 +13,7 @@ from keras_vda.auto.confidence import (
     temperature_for,
     tempered,
 )
+from keras_vda.auto.moves import without_doubtful_moves
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.auto.presence import classes_present
 from keras_vda.runs.auto import Auto
@@ -75,6 +76,14 @@ def test_classes_that_mcc_fills_are_absent_and_those_it_recovers_are_present():
     assert found.tolist() == [True] * 3 + [False] * 3
     hidden = sure_of(everything % 3)
     assert classes_present(neighborhood(everything), hidden, sure_of(everything)).all()
+
+
+def test_a_move_is_undone_only_if_the_features_speak_against_it():
+    truth = np.repeat(np.arange(CLASSES), 20)
+    rows = np.arange(len(truth))
+    unadapted, adapted = np.where(rows < 10, 1, truth), np.where(rows >= 110, 2, truth)
+    kept = without_doubtful_moves(neighborhood(truth), sure_of(unadapted), sure_of(adapted))
+    np.testing.assert_equal(kept.argmax(axis=1), truth)
 
 
 def test_the_chances_follow_the_truth():

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.neighborhood import Neighborhood, likeness_to_classes
 from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`, from `scripts/auto_accuracy.py --fit`.
@@ -20,7 +20,7 @@ def signs_of_truth(near: Neighborhood, unadapted: Array, chosen: Array) -> Array
     unadapted_support = near.smoothed(unadapted)[rows, classes]
     class_agreement = np.bincount(classes, near.agreement(chosen))[classes]
     class_agreement /= np.bincount(classes)[classes]
-    likeness = near.likeness_to_classes(chosen.shape[1])
+    likeness = likeness_to_classes(near.target, near.source, near.labels, chosen.shape[1])
     rivals = np.where(np.arange(chosen.shape[1]) == classes[:, None], -1, likeness)
     lead = (likeness[rows, classes] - rivals.max(axis=1)) / max(likeness.std(), 1e-6)
     familiarity = near.familiarity(likeness[rows, classes])

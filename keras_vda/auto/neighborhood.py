@@ -59,12 +59,6 @@ class Neighborhood:
         own = (1 - search.kneighbors()[0] ** 2 / 2).mean(axis=1)  # cosines, at unit length
         return np.searchsorted(np.sort(own), likeness) / len(own)
 
-    def likeness_to_classes(self, num_classes: int) -> Array:
-        """Each target image's mean cosine with its nearest source images of each class."""
-        cosines = (self.target @ self.source[self.labels == each].T for each in range(num_classes))
-        nearest = (np.sort(each, axis=1)[:, -SOURCE_NEIGHBORS:] for each in cosines)
-        return np.stack([each.sum(axis=1) / max(1, each.shape[1]) for each in nearest], axis=1)
-
     def smoothed(self, probabilities: Array, strength: float = MAX_SMOOTHING) -> Array:
         """Label propagation: each round takes `strength` from the neighbours."""
         spread = probabilities
@@ -76,6 +70,13 @@ class Neighborhood:
         """The less neighbours agree, the more often a link joins two classes, so the gentler."""
         agreement = self.agreement(probabilities).mean()
         return self.smoothed(probabilities, MAX_SMOOTHING * agreement**1.5)
+
+
+def likeness_to_classes(rows: Array, others: Array, labels: Array, num_classes: int) -> Array:
+    """Each row's mean cosine with its nearest `others` of each class; 0 if the class has none."""
+    cosines = (rows @ others[labels == each].T for each in range(num_classes))
+    nearest = (np.sort(each, axis=1)[:, -SOURCE_NEIGHBORS:] for each in cosines)
+    return np.stack([each.sum(axis=1) / max(1, each.shape[1]) for each in nearest], axis=1)
 
 
 def _search(rows: Array, count: int) -> NearestNeighbors:

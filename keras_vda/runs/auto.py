@@ -12,6 +12,7 @@ from keras_vda.auto.confidence import (
     tempered,
 )
 from keras_vda.auto.decision import Decision, Reason
+from keras_vda.auto.moves import without_doubtful_moves
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.auto.presence import classes_present
 from keras_vda.common import Array
@@ -72,7 +73,8 @@ class Auto:
                 combined = _within(present, strong, near.smoothed(unadapted))
         if (near.agreement(unadapted) - near.agreement(combined)).mean() > TELLING_DISAGREEMENT:
             reason, chosen, combined = "adapting hurt", [REFERENCE], unadapted
-        smoothed = near.smoothed_with_care(combined)
+        before, after = (near.smoothed_with_care(each) for each in (unadapted, combined))
+        smoothed = without_doubtful_moves(near, before, after)
         signs = signs_of_truth(near, unadapted, smoothed)
         labels = tempered(smoothed, chances_of_being_right(signs)).astype("float32")
         return Decision(reason, shift, present, self._rows, candidates, chosen, labels, signs)

@@ -35,6 +35,7 @@ AUTO_STAGES = {
     **dict.fromkeys(PLAIN_MCC + STRONG_MCC, "mcc"),
     AUTO: REFERENCE,
 }
+DISTILLING_FACTOR = 3  # times the fast recipe's steps: soft labels take longer to learn
 SEED_SPACING = 100_003
 # The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
 SCHEDULES = {
@@ -228,6 +229,8 @@ def make_plan(given: Config, shorter_domain: int, benchmark: tuple[str, ...] = (
         settings["preset"] = stage_preset
         if name.startswith(STRONG_MCC):
             settings["weight"] = STRONG_MCC_FACTOR * settings.get("weight", 1.0)
+        if name.startswith(AUTO) and stage_recipe is FAST:
+            settings["steps"] *= DISTILLING_FACTOR
         settings |= {key: top[key] for key in reach if key in top} | by_stage.get(name, {})
         stages.append(_stage(name, stage_method, start, settings, shorter_domain))
     if recipe == "fast" and not all(stage.frozen for stage in stages):

@@ -54,6 +54,13 @@ class Case(NamedTuple):
 
 _OFFICE = ("amazon", "dslr", "webcam")
 _PAIRS = [(source, target) for source in _OFFICE for target in _OFFICE if source != target]
+_ASSORTED_PAIRS = [
+    *(("amazon", f"webcam{shift}") for shift in ("", "+edges", "+blur", "+cast")),
+    *(("amazon1", f"amazon2{shift}") for shift in ("+edges", "+blur")),
+    *(("webcam", target) for target in ("amazon", "amazon2+noise")),
+    ("dslr", "amazon"),
+    ("mnist", "usps"),
+]
 
 # `auto` was designed on these.
 DEVELOPMENT = {
@@ -74,6 +81,11 @@ DEVELOPMENT = {
         Case("dslr", "amazon", classes=2, tail=10),
         Case("amazon1", "amazon2+blur", classes=4, tail=5),
         Case("amazon", "webcam+edges", classes=5),
+    ],
+    "few and lopsided": [
+        Case(*pair, classes=classes, tail=tail)
+        for pair in _ASSORTED_PAIRS
+        for classes, tail in ((3, 6), (5, 12), (8, 8))
     ],
     "tiny target": [
         Case("amazon", "webcam", images=20),
