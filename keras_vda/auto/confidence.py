@@ -7,7 +7,7 @@ from keras_vda.auto.neighborhood import Neighborhood, likeness_to_classes
 from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`, from `scripts/auto_accuracy.py --fit`.
-COEFFICIENTS, INTERCEPT = (0.38, 1.8, 3.15, 0.77, 2.5), -2.78
+COEFFICIENTS, INTERCEPT = (0.34, 0.67, 2.57, 1.06, 2.52), -1.98
 ESTIMATE_ERROR = 5.0  # points, on average; `docs/results.md` has the measurement
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
