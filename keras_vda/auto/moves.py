@@ -9,7 +9,7 @@ import numpy as np
 from keras_vda.auto.neighborhood import Neighborhood, likeness_to_classes
 from keras_vda.common import Array
 
-LEAST_SUPPORT = -0.3
+LEAST_SUPPORT = -0.5
 
 
 def without_doubtful_moves(near: Neighborhood, unadapted: Array, adapted: Array) -> Array:
