@@ -91,6 +91,7 @@ def backend_defaults(backend: str) -> dict[str, str]:
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_VERBOSITY": "error"}
     if backend != "tensorflow":  # KerasHub imports TensorFlow, which would claim the whole GPU
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
+        defaults["TF_ENABLE_ONEDNN_OPTS"] = "0"  # and announce kernels that nothing uses
     elif platform.machine().lower() in ("x86_64", "amd64"):
         # TensorFlow picks these kernels only for recent Intel chips; others gain as much.
         defaults["TF_ENABLE_ONEDNN_OPTS"] = "1"
