@@ -78,6 +78,17 @@ def test_classes_that_mcc_fills_are_absent_and_those_it_recovers_are_present():
     assert classes_present(neighborhood(everything), hidden, sure_of(everything)).all()
 
 
+def test_a_model_that_collapsed_is_not_believed():
+    truth = np.arange(300) % CLASSES
+    near = Neighborhood(
+        clusters(truth, 0), truth, clusters(truth, 1, shift=1) * (np.arange(WIDTH) > 5)
+    )
+    collapsed = sure_of(np.where(np.arange(300) % 10, 0, truth))
+    assert near.agreement(collapsed).mean() > 0.8 and not near.believes(collapsed)
+    assert classes_present(near, collapsed, sure_of(truth)).all()
+    assert neighborhood(truth * 0).believes(sure_of(truth * 0))
+
+
 def test_a_move_is_undone_only_if_the_features_speak_against_it():
     truth = np.repeat(np.arange(CLASSES), 20)
     rows = np.arange(len(truth))

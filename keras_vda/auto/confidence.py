@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.special import expit, logit, softmax
 
-from keras_vda.auto.neighborhood import Neighborhood, likeness_to_classes
+from keras_vda.auto.neighborhood import Neighborhood, beyond_chance, likeness_to_classes
 from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`, from `scripts/auto_accuracy.py --fit`.
-COEFFICIENTS, INTERCEPT = (0.34, 0.67, 2.57, 1.06, 2.52), -1.98
+COEFFICIENTS, INTERCEPT = (0.43, 0.56, 2.06, 0.82, 5.11), -1.73
 ESTIMATE_ERROR = 5.0  # points, on average; `docs/results.md` has the measurement
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
@@ -18,8 +18,9 @@ def signs_of_truth(near: Neighborhood, unadapted: Array, chosen: Array) -> Array
     rows, classes = np.arange(len(chosen)), chosen.argmax(axis=1)
     sureness = logit(chosen.max(axis=1).clip(1e-3, 1 - 1e-3))
     unadapted_support = near.smoothed(unadapted)[rows, classes]
-    class_agreement = np.bincount(classes, near.agreement(chosen))[classes]
-    class_agreement /= np.bincount(classes)[classes]
+    sizes = np.bincount(classes)[classes]
+    agreeing = np.bincount(classes, near.agreement(chosen))[classes]
+    class_agreement = beyond_chance(agreeing / sizes, sizes / len(chosen))
     likeness = likeness_to_classes(near.target, near.source, near.labels, chosen.shape[1])
     rivals = np.where(np.arange(chosen.shape[1]) == classes[:, None], -1, likeness)
     lead = (likeness[rows, classes] - rivals.max(axis=1)) / max(likeness.std(), 1e-6)

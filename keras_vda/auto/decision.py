@@ -8,7 +8,9 @@ from keras_vda.auto.confidence import ESTIMATE_ERROR, chances_of_being_right
 from keras_vda.common import Array
 from keras_vda.errors import abridged
 
-Reason: TypeAlias = Literal["no shift", "all classes", "some classes", "adapting hurt"]
+Reason: TypeAlias = Literal[
+    "no shift", "all classes", "some classes", "adapting hurt", "poor features"
+]
 
 _EXPLANATIONS: dict[Reason, str] = {
     "no shift": "The target looks like the source, so auto kept to source-only.",
@@ -23,6 +25,11 @@ _EXPLANATIONS: dict[Reason, str] = {
     "adapting hurt": (
         "Adaptation split images that look alike among several classes, so auto kept to "
         "source-only."
+    ),
+    "poor features": (
+        "The backbone's features hardly tell the target's classes apart, so auto combined two "
+        "strengths of MCC but could not check them. Expect many errors, and try another "
+        "--backbone or --recipe finetune."
     ),
 }
 

@@ -12,6 +12,8 @@ NEIGHBORS = 7
 SOURCE_NEIGHBORS = 3
 SMOOTHING_ROUNDS = 15
 MAX_SMOOTHING = 0.9
+COHERENT = 0.55  # below this agreement, neighbours say little about classes
+MAX_CHANCE = 0.9  # a target may truly hold one class
 
 
 class Neighborhood:
@@ -53,6 +55,11 @@ class Neighborhood:
         around = np.concatenate([classes, self.labels])[self._nearest]
         return (around == classes[:, None]).mean(axis=1)
 
+    def believes(self, probabilities: Array) -> bool:
+        """Whether neighbours agree well beyond chance, as they do not for a collapsed model."""
+        chance = (np.bincount(probabilities.argmax(axis=1)) ** 2).sum() / len(probabilities) ** 2
+        return bool(beyond_chance(self.agreement(probabilities).mean(), chance) >= COHERENT)
+
     def familiarity(self, likeness: Array) -> Array:
         """For each likeness, the share of source images that are less like their neighbours."""
         search = _search(self.source, min(SOURCE_NEIGHBORS, len(self.source) - 1))
@@ -70,6 +77,12 @@ class Neighborhood:
         """The less neighbours agree, the more often a link joins two classes, so the gentler."""
         agreement = self.agreement(probabilities).mean()
         return self.smoothed(probabilities, MAX_SMOOTHING * agreement**1.5)
+
+
+def beyond_chance(agreement: Array, chance: Array) -> Array:
+    """Cohen's kappa."""
+    chance = np.minimum(chance, MAX_CHANCE)
+    return (agreement - chance) / (1 - chance)
 
 
 def likeness_to_classes(rows: Array, others: Array, labels: Array, num_classes: int) -> Array:

@@ -11,7 +11,6 @@ UNSEEN = 0.1
 SEEN = 0.25
 RECOVERED = 0.5
 MISSING_CLASSES = 0.15  # a shift alone hides fewer than this share of the classes
-COHERENT = 0.5  # the neighbour agreement below which source-only is no witness
 OFFSET_PRIOR_ROWS = 10
 
 
@@ -28,7 +27,7 @@ def classes_present(near: Neighborhood, unadapted: Array, adapted: Array) -> Arr
     typical = filled[after].mean()
     genuine = _resembles_own_class(near, after, num_classes)
     missing = (seen < UNSEEN * typical) & ~genuine
-    if missing.mean() <= MISSING_CLASSES or near.agreement(unadapted).mean() < COHERENT:
+    if missing.mean() <= MISSING_CLASSES or not near.believes(unadapted):
         return np.ones(num_classes, bool)
     present = (seen > SEEN * typical) | (genuine & (filled > RECOVERED * typical))
     return present | (seen == seen.max())

@@ -13,7 +13,7 @@ from keras_vda.auto.confidence import (
 )
 from keras_vda.auto.decision import Decision, Reason
 from keras_vda.auto.moves import without_doubtful_moves
-from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.neighborhood import COHERENT, Neighborhood
 from keras_vda.auto.presence import classes_present
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
@@ -71,12 +71,17 @@ class Auto:
             else:
                 reason, chosen = "some classes", [REFERENCE, *STRONG_MCC]
                 combined = _within(present, strong, near.smoothed(unadapted))
-        if (near.agreement(unadapted) - near.agreement(combined)).mean() > TELLING_DISAGREEMENT:
-            reason, chosen, combined = "adapting hurt", [REFERENCE], unadapted
-        before, after = (near.smoothed_with_care(each) for each in (unadapted, combined))
-        smoothed = without_doubtful_moves(near, before, after)
+        before, smoothed = (near.smoothed_with_care(each) for each in (unadapted, combined))
+        agreement = near.agreement(combined).mean()
+        if reason == "all classes" and agreement < COHERENT and not near.believes(unadapted):
+            reason = "poor features"  # they cannot judge MCC, and source-only is no refuge
+        elif near.agreement(unadapted).mean() - agreement > TELLING_DISAGREEMENT:
+            reason, chosen, smoothed = "adapting hurt", [REFERENCE], before
+        else:
+            smoothed = without_doubtful_moves(near, before, smoothed)
         signs = signs_of_truth(near, unadapted, smoothed)
-        labels = tempered(smoothed, chances_of_being_right(signs)).astype("float32")
+        # Only half of the doubt: the head would not keep to the classes of flatter labels.
+        labels = tempered(smoothed, (1 + chances_of_being_right(signs)) / 2).astype("float32")
         return Decision(reason, shift, present, self._rows, candidates, chosen, labels, signs)
 
     def _neighborhood(self) -> Neighborhood:
