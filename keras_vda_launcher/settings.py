@@ -108,6 +108,9 @@ def merged(config: Settings, flags: Settings, assignments: tuple[str, ...]) -> S
 def _still_valid(config: Settings, flags: Settings) -> Settings:
     changed = {key for key in flags if key in config and flags[key] != config[key]}
     if "format_version" in config and changed & {"method", "recipe", "preset"}:
+        first = (config.get("stages") or {}).get("source-only", {})
+        if config.get("method") == "auto" and "steps" in first:  # its last stage is longer
+            config = config | {"steps": first["steps"]}
         kept = PORTABLE_KEYS if "recipe" in changed else PORTABLE_KEYS + SCALE_KEYS
         kept += () if "method" in changed else ("preset", "baseline")
         config = {key: config[key] for key in kept if key in config}

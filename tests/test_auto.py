@@ -59,6 +59,11 @@ def test_the_shift_is_the_area_under_the_roc_curve_of_distances(shift, low, high
     assert low < near.shift() <= high
 
 
+def test_with_one_source_image_in_each_class_a_shift_is_assumed():
+    labels = np.arange(CLASSES)
+    assert Neighborhood(clusters(labels, 0), labels, clusters(labels, 1, 0.5)).shift() == 1
+
+
 def test_smoothing_mends_stray_predictions_and_spares_a_tiny_target():
     truth = np.arange(120) % CLASSES
     stray = np.where(np.arange(120) % 11 == 0, (truth + 1) % CLASSES, truth)
@@ -139,6 +144,13 @@ def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_pa
         with pytest.raises(KeyboardInterrupt):
             train(**run.config | {"progress": StopAt(stage, 15)})
     assert_same_weights(run.model, train(**run.config).model)
+
+
+def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
+    target = write_domain(tmp_path / "one", 1, haze=60, count=12, colors={"red": COLORS["red"]})
+    metrics = train(target=target / "red").metrics
+    assert (metrics["auto"]["classes_present"], metrics["warnings"]) == (["red"], [])
+    assert metrics["verdict"]["headline"] == "Adaptation changed no prediction."
 
 
 def test_without_a_shift_nothing_is_adapted(train, tmp_path):

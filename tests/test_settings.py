@@ -40,7 +40,7 @@ def test_which_stages_a_setting_reaches():
 
 
 @pytest.mark.parametrize("recipe", ["fast", "finetune", "paper"])
-@pytest.mark.parametrize("method", ["source-only", "mstn", "fixbi"])
+@pytest.mark.parametrize("method", ["source-only", "mstn", "fixbi", "auto"])
 def test_stored_settings_give_the_same_plan(method, recipe, tmp_path):
     first = plan(method, recipe, steps=9, seed=3)
     (tmp_path / "config.json").write_text(json.dumps(first.settings()))
@@ -89,6 +89,11 @@ def test_bad_files_are_named(name, text, tmp_path):
     (tmp_path / name).write_text(text)
     with pytest.raises(click.ClickException, match=name):
         read_config(tmp_path / name)
+
+
+def test_another_method_does_not_inherit_autos_long_last_stage():
+    stored = plan("auto", "fast").settings() | {"format_version": 1}
+    assert make_plan(merged(stored, {"method": "mcc"}, ()), 1) == plan("mcc", "fast")
 
 
 def test_flags_override_a_stored_run():

@@ -20,7 +20,7 @@ _EXPLANATIONS: dict[Reason, str] = {
     ),
     "some classes": (
         "The target seems to hold {count} of the {total} classes ({names}). MCC would fill the "
-        "others, so auto adapted on these alone and combined that with source-only."
+        "others, so auto left those out of adaptation, and combined the result with source-only."
     ),
     "adapting hurt": (
         "Adaptation split images that look alike among several classes, so auto kept to "
@@ -51,11 +51,12 @@ class Decision(NamedTuple):
 
     def explanation(self, class_names: Sequence[str]) -> str:
         names = list(compress(class_names, self.present))
+        estimate = min(round(100 * self.estimate), 99)
         why = _EXPLANATIONS[self.reason].format(
             count=len(names), total=len(class_names), names=abridged(names)
         )
         return (
             f"{why} It smoothed the predictions over similar images and trained one classifier on "
-            f"them. Estimated target accuracy: {self.estimate:.0%}; in our tests such estimates "
+            f"them. Estimated target accuracy: {estimate} %; in our tests such estimates "
             f"were off by {ESTIMATE_ERROR:.0f} points on average, and at times by 20."
         )

@@ -42,8 +42,11 @@ class Neighborhood:
     def shift(self) -> float:
         """The chance that a target image lies further from the source than a source image does.
 
-        It is 0.5 if both domains come from one distribution, and 1 if they lie wholly apart.
+        It is 0.5 if both domains come from one distribution, and 1 if they lie wholly apart. Classes
+        too small to hold an image's neighbours give no yardstick, and then a shift is assumed.
         """
+        if np.median(np.bincount(self.labels)) <= SOURCE_NEIGHBORS:
+            return 1.0
         search = _search(self.source, min(SOURCE_NEIGHBORS, len(self.source) - 1))
         own, other = (search.kneighbors(rows)[0].mean(axis=1) for rows in (None, self.target))
         mean_rank = rankdata(np.concatenate([own, other]))[len(own) :].mean()

@@ -17,7 +17,8 @@ def main(settings: Config) -> None:
     title = REFERENCE if best is unadapted else f"trial {best['trial']}"
     console.note(f"\nReport: {search.directory.report}\nSettings: {search.directory.best_config}")
     console.note(f"Model: {search.run.path}")
-    rivals = {f"Chosen: {title}": best, "The defaults": defaults, "Source-only": unadapted}
+    rivals = {f"Chosen: {title}": best, "The defaults": defaults}
+    rivals |= {} if best is unadapted else {"Source-only": unadapted}
     for name, row in rivals.items():
         score = row["status"] if row["score"] is None else f"{search.objective} {row['score']:.4f}"
         truth = row[ACCURACY_COLUMN]

@@ -167,6 +167,8 @@ class Outcome:
         return {name: round(value, 4) for name, value in found.items()}
 
     def _collapse(self) -> str | None:
+        if self.decision and self.decision.reason == "some classes":  # it says which they are
+            return None
         if is_one_class(self.after):
             shares = class_shares(self.after)
             name = self.task.class_names[shares.argmax()]
@@ -219,6 +221,9 @@ class Outcome:
         if collapse := self._collapse():
             detail = f"There are no target labels, but {collapse}. {advice}"
             return _verdict("collapsed", "Adaptation may have failed.", detail)
+        if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():
+            detail = "It classifies the target just as source-only does."
+            return _verdict("unknown", "Adaptation changed no prediction.", detail)
         had, has = (
             s.scores.get(DEFAULT_SCORE, DISQUALIFIED) for s in (self.reference, self.adapted)
         )
