@@ -42,8 +42,8 @@ class Neighborhood:
     def shift(self) -> float:
         """The chance that a target image lies further from the source than a source image does.
 
-        It is 0.5 if both domains come from one distribution, and 1 if they lie wholly apart. Classes
-        too small to hold an image's neighbours give no yardstick, and then a shift is assumed.
+        It is 0.5 if both domains come from one distribution, and 1 if they lie wholly apart.
+        Classes too small to hold an image's neighbours give no yardstick: then a shift is assumed.
         """
         if np.median(np.bincount(self.labels)) <= SOURCE_NEIGHBORS:
             return 1.0
