@@ -21,6 +21,7 @@ from keras_vda.data.tasks import TrainingData
 from keras_vda.runs.ensemble import Member
 from keras_vda.runs.plan import AUTO, PLAIN_MCC, REFERENCE, STRONG_MCC, Stage
 from keras_vda.runs.stages import Trained, Trainer
+from keras_vda.selection.collapse import has_narrowed
 from keras_vda.selection.evidence import MAX_ROWS
 
 SHIFTED = 0.6  # in `Neighborhood.shift`
@@ -73,7 +74,8 @@ class Auto:
                 combined = _within(present, strong, near.smoothed(unadapted))
         before, smoothed = (near.smoothed_with_care(each) for each in (unadapted, combined))
         agreement = near.agreement(combined).mean()
-        if reason == "all classes" and agreement < COHERENT and not near.believes(unadapted):
+        murky = agreement < COHERENT or has_narrowed(unadapted, combined)
+        if reason == "all classes" and murky and not near.believes(unadapted):
             reason = "poor features"  # they cannot judge MCC, and source-only is no refuge
         elif near.agreement(unadapted).mean() - agreement > TELLING_DISAGREEMENT:
             reason, chosen, smoothed = "adapting hurt", [REFERENCE], before
