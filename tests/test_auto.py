@@ -176,6 +176,7 @@ def test_an_adaptation_that_scatters_similar_images_is_dropped(studio, tmp_path)
     assert (decision.reason, decision.chosen) == ("adapting hurt", ["source-only"])
 
 
+@pytest.mark.slow
 def test_one_target_image_and_a_trained_backbone(train, studio):
     run = train(target=f"{studio['target']}/red/0.png", recipe="finetune", steps=10)
     assert [row["label"] for row in read_csv(run.directory.predictions)] == ["red"]

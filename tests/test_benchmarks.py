@@ -209,7 +209,8 @@ def test_each_paper_recipe_runs(dataset, task, method, studio, small, tmp_path, 
     ],
 )
 def test_mcc_has_each_benchmarks_published_settings(settings, expected):
-    found = Experiment(settings | {"recipe": "paper"}, None, vda.Progress()).draft.settings()
+    settings = settings | {"method": "mcc", "recipe": "paper"}
+    found = Experiment(settings, None, vda.Progress()).draft.settings()
     keys = (
         "backbone",
         "bottleneck",

@@ -86,6 +86,7 @@ def test_train_takes_the_backend_from_its_flag_and_needs_no_other(studio, tmp_pa
 
 
 @once
+@pytest.mark.slow
 def test_a_run_from_sigterm_to_shipping(studio, tmp_path, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", "torch")  # the quickest to start
     out = tmp_path / "run"
