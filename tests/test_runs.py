@@ -45,7 +45,7 @@ class StopAt(vda.Progress):
             {"method": "fixbi", "baseline": "mstn", "stages": {"mstn": {"discriminator_width": 8}}},
             ["mstn", "fixbi"],
         ),
-        ({"recipe": "finetune"}, ["mcc"]),
+        pytest.param({"recipe": "finetune"}, ["mcc"], marks=once),
     ],
     ids=["frozen", "trained"],
 )

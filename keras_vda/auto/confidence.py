@@ -8,7 +8,7 @@ from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`. `scripts/auto_accuracy.py --fit` fits one afresh.
 COEFFICIENTS, INTERCEPT = (0.43, 0.56, 2.06, 0.82, 5.11), -1.73
-ESTIMATE_ERROR = 5.0  # points, on average; `docs/results.md` has the measurement
+ESTIMATE_ERROR = 6.0  # points, on average; `docs/results.md` has the measurement
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
 
