@@ -1,15 +1,18 @@
 """What each format version stored must open, unchanged, in this release.
 
-`stored/v1` was written by `python -m tests.test_stored` at that version. Never write it again:
-add a folder for each new version.
+The samples are written by the `store` below as it was in that version's release, taken from git.
 """
 
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
+from filelock import FileLock
 
 import keras_vda as vda
 from keras_vda.methods import METHODS
@@ -25,8 +28,30 @@ from tests.samples import (
 )
 from tests.test_runs import StopAt
 
-STORED = Path(__file__).parent / "stored"
-versions = pytest.mark.parametrize("version", [f"v{n + 1}" for n in range(FORMAT_VERSION)])
+ROOT = Path(__file__).parents[1]
+RELEASES = {1: "71111708b06862884bde1a730dc4616d0d10bf8f"}
+# One backend writes, so that the others also open what is not their own. torch compiles nothing.
+WRITER = "torch"
+WRITE = "import pathlib, tests.test_stored as t; t.store(pathlib.Path('samples').resolve())"
+
+
+@pytest.fixture(scope="session", params=range(1, FORMAT_VERSION + 1), ids="v{}".format)
+def stored(request):
+    """The samples of one format version, kept in pytest's cache."""
+    commit = RELEASES[request.param]
+    if not shutil.which("git") or subprocess.call(["git", "cat-file", "-e", commit], cwd=ROOT):
+        pytest.skip("earlier releases come from the git history, which this copy lacks")
+    release = request.config.cache.mkdir(f"release-{commit}")
+    with FileLock(release / "lock"):
+        if not (release / "done").exists():
+            shutil.rmtree(release / "samples", ignore_errors=True)
+            archive = release / "source.zip"
+            subprocess.run(["git", "archive", "-o", archive, commit], cwd=ROOT, check=True)
+            shutil.unpack_archive(archive, release)
+            variables = os.environ | {"KERAS_BACKEND": WRITER, "KERAS_VDA_CACHE": "cache"}
+            subprocess.run([sys.executable, "-c", WRITE], cwd=release, env=variables, check=True)
+            (release / "done").touch()
+    return release / "samples"
 
 
 def train(folder, out, how=vda.train, **options):
@@ -42,21 +67,21 @@ def trained_further(model):
 
 
 @pytest.mark.once
-@pytest.mark.parametrize("file", sorted(STORED.glob("*/models/*.keras")), ids=lambda f: f.stem)
-def test_saved_models_predict_and_train_on(file):
-    model = keras.saving.load_model(file)
-    with np.load(file.with_suffix(".npz")) as expected:
-        np.testing.assert_allclose(
-            model.predict(blobs(8)[0], verbose=0), expected["now"], atol=1e-5
-        )
-        np.testing.assert_allclose(trained_further(model), expected["later"], atol=1e-5)
+def test_saved_models_predict_and_train_on(stored):
+    files = sorted(stored.glob("models/*.keras"))
+    assert {"mcc", "fixbi"} < {file.stem for file in files}
+    for file in files:
+        model = keras.saving.load_model(file)
+        found = {"now": model.predict(blobs(8)[0], verbose=0), "later": trained_further(model)}
+        with np.load(file.with_suffix(".npz")) as expected:
+            for when, values in found.items():
+                np.testing.assert_allclose(values, expected[when], atol=1e-5, err_msg=file.name)
 
 
-@versions
-def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(version, tmp_path, no_report):
-    folder = shutil.copytree(STORED / version, tmp_path / version)
+def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(stored, tmp_path, no_report):
+    folder = shutil.copytree(stored, tmp_path / "samples")
     runs = [vda.load_run(folder / "finished")]
-    if keras.backend.backend() == runs[0].config["backend"]:
+    if keras.backend.backend() == WRITER:
         runs.append(train(folder, "unfinished"))
         assert runs[1].metrics["resumed_from_step"] > 12
     expected = [float(row["confidence"]) for row in read_csv(runs[0].directory.predictions)]
@@ -65,11 +90,10 @@ def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(version, tmp_path
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-@versions
-def test_a_search_predicts_and_takes_more_trials(version, tmp_path, no_report):
-    folder = shutil.copytree(STORED / version, tmp_path / version)
+def test_a_search_predicts_and_takes_more_trials(stored, tmp_path, no_report):
+    folder = shutil.copytree(stored, tmp_path / "samples")
     assert len(vda.load_run(folder / "search").predict(folder / "target")) == 6
-    if keras.backend.backend() == "tensorflow":
+    if keras.backend.backend() == WRITER:
         before = read_csv(folder / "search" / "trials.csv")
         rows = train(folder, "search", vda.tune, trials=2).trials
         assert [row["seconds"] for row in rows[:-1]] == [float(row["seconds"]) for row in before]
@@ -96,7 +120,3 @@ def store(folder):
         file.unlink()
     for file in [*folder.rglob("*.json"), *folder.rglob("*.csv")]:
         file.write_text(file.read_text().replace(f"{folder}/", ""))
-
-
-if __name__ == "__main__":
-    store(STORED / f"v{FORMAT_VERSION}")
