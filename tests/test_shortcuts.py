@@ -9,7 +9,7 @@ from keras_vda.data.domains import read_domain
 from keras_vda.data.views import VIEWS, PixelReader
 from keras_vda.networks.surgery import policies_within
 from keras_vda_launcher import start
-from tests.samples import assert_same_weights
+from tests.samples import assert_same_weights, blob_pairs
 
 once, slow = pytest.mark.once, pytest.mark.slow
 
@@ -33,6 +33,11 @@ def test_batches_read_ahead_are_those_of_their_steps(studio):
     found = batches.take(4).as_numpy_iterator() if on_tensorflow else (batches[i] for i in range(4))
     for step, batch in zip(range(5, 9), found, strict=True):
         np.testing.assert_equal(batch, pairs.at_step(step))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only it reads tf.data")
+def test_batches_start_no_autotuner_that_a_run_would_wait_for():
+    assert blob_pairs().endless().options().autotune.enabled is False
 
 
 @slow

@@ -151,7 +151,10 @@ def _endless_tf_data(pairs: Pairs, first_step: int, share: Share) -> Any:
             array.set_shape(part.shape)
         return keras.tree.pack_sequence_as(example, arrays)
 
-    return tf.data.Dataset.counter(first_step).map(read).prefetch(2)
+    # Dropping an iterator can wait up to a minute for the autotuner, which has nothing to tune.
+    options = tf.data.Options()
+    options.autotune.enabled = False
+    return tf.data.Dataset.counter(first_step).map(read).prefetch(2).with_options(options)
 
 
 def pair(
