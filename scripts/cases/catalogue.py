@@ -52,6 +52,7 @@ class Case(NamedTuple):
         return source, thinned[: self.images]
 
 
+DRAWN = "drawn at random"
 _OFFICE = ("amazon", "dslr", "webcam")
 _PAIRS = [(source, target) for source in _OFFICE for target in _OFFICE if source != target]
 _ASSORTED_PAIRS = [
@@ -124,18 +125,55 @@ DEVELOPMENT = {
         Case("usps1", "usps2", tail=10),
         Case("webcam1", "webcam2"),
     ],
+    "third round": [
+        Case("dslr", "webcam+sketch"),
+        Case("webcam", "amazon2+edges"),
+        Case("dslr", "amazon2+negative"),
+        Case("handwritten", "usps"),
+        Case("mnist", "printed"),
+        Case("dslr", "webcam+cast", kept=8),
+        Case("usps", "printed", kept=6),
+        Case("dslr", "amazon2+blur", tail=10),
+        Case("dslr", "webcam+blur", classes=4, tail=6),
+        Case("dslr", "amazon2+noise", classes=6, tail=10),
+    ],
 }
 
-# These were first scored when the design was final.
+# Kinds of shift that no other case has. They were first scored when the design was final.
 SET_ASIDE = [
-    Case("dslr", "webcam+sketch"),
-    Case("webcam", "amazon2+edges"),
-    Case("dslr", "amazon2+negative"),
-    Case("handwritten", "usps"),
-    Case("mnist", "printed"),
-    Case("dslr", "webcam+cast", kept=8),
-    Case("usps", "printed", kept=6),
-    Case("dslr", "amazon2+blur", tail=10),
-    Case("dslr", "webcam+blur", classes=4, tail=6),
-    Case("dslr", "amazon2+noise", classes=6, tail=10),
+    Case("amazon", "dslr+cartoon"),
+    Case("webcam", "dslr+night"),
+    Case("amazon", "dslr+ripple"),
+    Case("amazon1", "amazon2+fence"),
+    Case("amazon", "dslr+night", kept=10),
+    Case("webcam", "amazon2+fence", kept=6),
+    Case("webcam", "dslr+cartoon", kept=16),
+    Case("webcam", "amazon2+fence", tail=15),
+    Case("amazon", "dslr+cartoon", classes=7),
+    Case("amazon", "dslr+ripple", classes=7, tail=8),
+    Case("dslr", "amazon2+fence", classes=4, tail=6),
+    Case("webcam", "dslr+ripple", images=80),
 ]
+
+
+def drawn(count: int) -> list[Case]:
+    """Random cases from the domains of `DEVELOPMENT`. No image is on both of their sides."""
+    targets = sorted({case.target for cases in DEVELOPMENT.values() for case in cases})
+    digits = ("mnist", "usps", "printed", "handwritten")
+    pairs = [(source, target) for source in digits for target in digits if source != target]
+    pairs += [
+        (source, target)
+        for source in ("amazon1", "dslr", "webcam")
+        for target in targets
+        if target.startswith(("amazon2", "dslr", "webcam")) and not target.startswith(source)
+    ]
+    rng, cases = np.random.default_rng(0), []
+    for source, target in rng.permutation(pairs * count)[:count].tolist():
+        classes = 10 if source in digits else 31
+        if rng.random() < 0.4:
+            classes = int(rng.integers(2, 11))
+        kept = int(rng.integers(1, classes)) if rng.random() < 0.4 else None
+        tail = int(rng.choice([1, 1, 1, 4, 10, 20]))
+        images = int(rng.integers(30, 150)) if rng.random() < 0.1 else None
+        cases.append(Case(source, target, False, kept, tail, images, classes))
+    return list(dict.fromkeys(cases))

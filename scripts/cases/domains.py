@@ -27,6 +27,29 @@ def _sketched(image: Image.Image) -> Image.Image:
     return lines.point(lambda depth: 0 if depth > 6 else 255)
 
 
+def _cartoon(image: Image.Image) -> Image.Image:
+    flat = ImageOps.posterize(image.filter(ImageFilter.MedianFilter(7)), 2)
+    return ImageChops.multiply(flat, _sketched(image).convert("RGB"))
+
+
+def _at_night(image: Image.Image) -> Image.Image:
+    pixels = np.asarray(image)
+    photons = np.random.default_rng(int(pixels.sum())).poisson(pixels / 255 * (3, 5, 3))
+    return Image.fromarray((photons * 12).clip(0, 255).astype("uint8"))
+
+
+def _rippled(image: Image.Image) -> Image.Image:
+    rows, columns = np.indices((SIZE, SIZE))
+    down, across = (np.rint(6 * np.sin(each / 6)).astype(int) for each in (columns, rows))
+    return Image.fromarray(np.asarray(image)[(rows + down) % SIZE, (columns + across) % SIZE])
+
+
+def _fenced(image: Image.Image) -> Image.Image:
+    rows, columns = np.indices((SIZE, SIZE, 1))[:2]
+    wire = ((rows + columns) % 40 < 8) | ((rows - columns) % 40 < 8)
+    return Image.fromarray(np.where(wire, 60, np.asarray(image)))
+
+
 SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blur": lambda image: image.filter(ImageFilter.GaussianBlur(6)),
     "edges": lambda image: image.convert("L").filter(ImageFilter.FIND_EDGES),
@@ -35,6 +58,10 @@ SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "sketch": _sketched,
     "mosaic": lambda image: image.resize((28, 28)).resize(image.size, Image.Resampling.NEAREST),
     "negative": lambda image: ImageOps.invert(image).rotate(135, Image.Resampling.BILINEAR),
+    "cartoon": _cartoon,
+    "night": _at_night,
+    "ripple": _rippled,
+    "fence": _fenced,
 }
 
 
