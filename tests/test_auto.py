@@ -7,12 +7,15 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 import keras_vda as vda
+from keras_vda.auto.alignment import align
 from keras_vda.auto.confidence import (
     chances_of_being_right,
     signs_of_truth,
     temperature_for,
     tempered,
 )
+from keras_vda.auto.decision import reason_for
+from keras_vda.auto.mixing import mix
 from keras_vda.auto.moves import without_doubtful_moves
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.auto.presence import classes_present
@@ -102,6 +105,66 @@ def test_a_move_is_undone_only_if_the_features_speak_against_it():
     np.testing.assert_equal(kept.argmax(axis=1), truth)
 
 
+def test_blending_keeps_each_level_and_pulls_a_stray_score_to_its_neighbours():
+    truth = np.arange(120) % CLASSES
+    near, scores = neighborhood(truth), np.eye(CLASSES)[truth] - 3
+    np.testing.assert_allclose(near.blended(scores), scores)
+    scores[0] = scores[1]
+    assert near.blended(scores)[0].argmax() == truth[0]
+
+
+@pytest.mark.parametrize("sizes", [[20] * 6, [90, 30, 12, 6, 4, 3], [40, 0, 30, 0, 0, 20]])
+def test_alignment_finds_hidden_classes_and_leaves_absent_ones_empty(sizes):
+    truth, labels = np.repeat(np.arange(CLASSES), sizes), np.arange(120) % CLASSES
+    toward_the_first_class = 0.8 * np.eye(WIDTH)[0]
+    target = clusters(truth, 1, shift=1) + toward_the_first_class
+    unadapted = softmax(10 * target[:, :CLASSES] + 2 * np.eye(CLASSES)[0], axis=1)
+    assert (unadapted.argmax(axis=1) == truth).mean() < 0.85
+    aligned = align(Neighborhood(clusters(labels, 0), labels, target), unadapted)
+    np.testing.assert_equal(aligned.argmax(axis=1), truth)
+
+
+def test_alignment_keeps_a_dominant_class_that_centring_would_split():
+    truth = np.repeat([0, 1], [190, 10])
+    near = neighborhood(truth)
+    centred = (near.target - near.target.mean(axis=0))[:, :CLASSES]
+    assert (centred.argmax(axis=1) == truth).mean() < 0.5
+    np.testing.assert_equal(align(near, sure_of(truth)).argmax(axis=1), truth)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30])
+@pytest.mark.parametrize("alike", [False, True])
+def test_alignment_gives_probabilities_for_any_features_and_none_to_an_untaught_class(rows, alike):
+    labels, truth = np.array([0, 2, 3]), np.resize([0, 2, 3], rows)
+    source, target = (np.ones((len(y), 4)) if alike else clusters(y, 0) for y in (labels, truth))
+    aligned = align(Neighborhood(source, labels, target), sure_of(truth))
+    np.testing.assert_allclose(aligned[:, labels].sum(axis=1), 1, atol=1e-6)
+    assert not aligned[:, [1, 4, 5]].any()
+    assert alike or (aligned.argmax(axis=1) == truth).all()
+
+
+def test_mcc_is_outvoted_where_it_evens_out_classes_and_wins_where_it_mends_them():
+    lopsided, even = np.repeat([0, 1], [100, 20]), np.repeat([0, 1], 60)
+    everything = np.ones(CLASSES, bool)
+    near = neighborhood(lopsided)
+    mixture = mix(near, sure_of(lopsided), sure_of(lopsided), sure_of(even))
+    np.testing.assert_equal(mixture.probabilities.argmax(axis=1), lopsided)
+    assert (mixture.mcc_weight, reason_for(near, everything, mixture)) == (0, "adapting hurt")
+
+    near = neighborhood(even)
+    mixture = mix(near, sure_of(lopsided), sure_of(lopsided), sure_of(even))
+    np.testing.assert_equal(mixture.probabilities.argmax(axis=1), even)
+    np.testing.assert_allclose(mixture.probabilities.sum(axis=1), 1)
+    assert reason_for(near, everything, mixture) == "all classes"
+
+
+def test_guesses_that_no_neighbour_shares_are_blamed_on_the_features():
+    guesses = sure_of(np.random.default_rng(0).integers(CLASSES, size=120))
+    near = neighborhood(np.arange(120) % CLASSES)
+    mixture = mix(near, guesses, guesses, guesses)
+    assert reason_for(near, np.ones(CLASSES, bool), mixture) == "poor features"
+
+
 def test_the_chances_follow_the_truth():
     truth, rng = np.arange(300) % CLASSES, np.random.default_rng(0)
     for wrong in (0, 0.3, 0.9):
@@ -173,7 +236,7 @@ def test_an_adaptation_that_scatters_similar_images_is_dropped(studio, tmp_path)
 
     experiment = Experiment(studio | {"method": "auto"}, None, vda.Progress())
     decision = Auto(experiment.trainer, fit).carry_out()
-    assert (decision.reason, decision.chosen) == ("adapting hurt", ["source-only"])
+    assert (decision.reason, decision.chosen) == ("adapting hurt", ["source-only", "aligned"])
 
 
 @pytest.mark.slow

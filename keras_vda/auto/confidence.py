@@ -2,34 +2,80 @@
 
 import numpy as np
 from scipy.special import expit, logit, softmax
+from sklearn.preprocessing import normalize
 
-from keras_vda.auto.neighborhood import Neighborhood, beyond_chance, likeness_to_classes
+from keras_vda.auto.neighborhood import (
+    Neighborhood,
+    beyond_chance,
+    class_centers,
+    likeness_to_classes,
+)
 from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`. `scripts/auto_accuracy.py --fit` fits one afresh.
-COEFFICIENTS, INTERCEPT = (0.43, 0.56, 2.06, 0.82, 5.11), -1.73
+COEFFICIENTS = {
+    "sureness": 0.45,
+    "MCC's support": 1.36,
+    "lead": 0.36,
+    "aligned lead": 0.46,
+    "class's agreement": 1.51,
+    "class's familiarity": 4.53,
+    "class's size": -0.72,
+    "MCC's mean support": 2.87,
+    "source-only's mean support": -2.75,
+    "images for each class": -0.35,
+}
+INTERCEPT = -1.89
+AMPLE_IMAGES = 100  # for each class: the formula was fitted on no larger targets
 ESTIMATE_ERROR = 6.0  # points, on average; `docs/results.md` has the measurement
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
 
 
-def signs_of_truth(near: Neighborhood, unadapted: Array, chosen: Array) -> Array:
-    """Five numbers for each target image, each of which speaks for its chosen class."""
-    rows, classes = np.arange(len(chosen)), chosen.argmax(axis=1)
-    sureness = logit(chosen.max(axis=1).clip(1e-3, 1 - 1e-3))
-    unadapted_support = near.smoothed(unadapted)[rows, classes]
-    sizes = np.bincount(classes)[classes]
-    agreeing = np.bincount(classes, near.agreement(chosen))[classes]
-    class_agreement = beyond_chance(agreeing / sizes, sizes / len(chosen))
-    likeness = likeness_to_classes(near.target, near.source, near.labels, chosen.shape[1])
-    rivals = np.where(np.arange(chosen.shape[1]) == classes[:, None], -1, likeness)
-    lead = (likeness[rows, classes] - rivals.max(axis=1)) / max(likeness.std(), 1e-6)
-    familiarity = near.familiarity(likeness[rows, classes])
-    return np.stack([sureness, unadapted_support, class_agreement, lead, familiarity], axis=1)
+def signs_of_truth(
+    near: Neighborhood, unadapted: Array, chosen: Array, mcc: Array | None = None
+) -> Array:
+    """For each target image, a row of numbers that speak for or against its chosen class.
+
+    Args:
+        mcc: MCC's probabilities, if it was trained.
+    """
+    (count, num_classes), classes = chosen.shape, chosen.argmax(axis=1)
+    own, sizes = (np.arange(count), classes), np.bincount(classes)[classes]
+
+    def class_mean(values: Array) -> Array:
+        return np.bincount(classes, values)[classes] / sizes
+
+    offset = (near.target - class_centers(near.source, near.labels, num_classes)[classes]).mean(0)
+    likeness, aligned_likeness = (
+        likeness_to_classes(rows, near.source, near.labels, num_classes)
+        for rows in (near.target, normalize(near.target - offset))
+    )
+    mcc_support = near.smoothed(unadapted if mcc is None else mcc)[own]
+    signs = {
+        "sureness": logit(chosen[own].clip(1e-3, 1 - 1e-3)),
+        "MCC's support": mcc_support,
+        "lead": _lead(likeness, classes),
+        "aligned lead": _lead(aligned_likeness, classes),
+        "class's agreement": beyond_chance(class_mean(near.agreement(chosen)), sizes / count),
+        "class's familiarity": class_mean(near.familiarity(aligned_likeness[own])),
+        "class's size": np.log(sizes / sizes.mean()),
+        "MCC's mean support": mcc_support.mean(),
+        "source-only's mean support": near.smoothed(unadapted)[own].mean(),
+        "images for each class": np.log(min(count / num_classes, AMPLE_IMAGES)),
+    }
+    return np.stack(np.broadcast_arrays(*(signs[name] for name in COEFFICIENTS)), axis=1)
+
+
+def _lead(likeness: Array, classes: Array) -> Array:
+    """How much more each image is like its class than like any other, in standard deviations."""
+    is_own = np.arange(likeness.shape[1]) == classes[:, None]
+    rival = np.where(is_own, -1, likeness).max(axis=1)
+    return (likeness[is_own] - rival) / max(likeness.std(), 1e-6)
 
 
 def chances_of_being_right(signs: Array) -> Array:
-    return expit(signs @ COEFFICIENTS + INTERCEPT)
+    return expit(signs @ list(COEFFICIENTS.values()) + INTERCEPT)
 
 
 def tempered(probabilities: Array, chances: Array) -> Array:

@@ -5,6 +5,8 @@ from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
 from keras_vda.auto.confidence import ESTIMATE_ERROR, chances_of_being_right
+from keras_vda.auto.mixing import Mixture
+from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
 from keras_vda.errors import abridged
 
@@ -12,26 +14,37 @@ Reason: TypeAlias = Literal[
     "no shift", "all classes", "some classes", "adapting hurt", "poor features"
 ]
 
+_ALIGNED = "a match of the target to the source's class centres"
+_MIXED = f"MCC ({{weight}} % of the vote) with source-only and {_ALIGNED}"
 _EXPLANATIONS: dict[Reason, str] = {
     "no shift": "The target looks like the source, so auto kept to source-only.",
     "all classes": (
-        "The target differs from the source and seems to hold most or all of its classes, so auto "
-        "combined two strengths of MCC."
+        "The target differs from the source, and no class is clearly absent from it, so auto "
+        f"combined {_MIXED}."
     ),
     "some classes": (
         "The target seems to hold {count} of the {total} classes ({names}). MCC would fill the "
-        "others, so auto left those out of adaptation, and combined the result with source-only."
+        f"others, so auto left those out of its training, and combined {_MIXED}."
     ),
     "adapting hurt": (
-        "Adaptation split images that look alike among several classes, so auto kept to "
-        "source-only."
+        "MCC split images that look alike among several classes, or evened out classes that seem "
+        f"uneven, so auto left it out, and combined source-only with {_ALIGNED}."
     ),
     "poor features": (
-        "The backbone's features hardly tell the target's classes apart, so auto combined two "
-        "strengths of MCC but could not check them. Expect many errors, and try another "
-        "--backbone or --recipe finetune."
+        "The backbone's features hardly tell the target's classes apart, so auto could not check "
+        "its candidates. Expect many errors, and try another --backbone or --recipe finetune. It "
+        f"combined {_MIXED}."
     ),
 }
+
+
+def reason_for(near: Neighborhood, present: Array, mixture: Mixture) -> Reason:
+    """Of a choice made under a shift."""
+    if not present.all():
+        return "some classes"
+    if not near.believes(mixture.probabilities):
+        return "poor features"
+    return "all classes" if mixture.mcc_weight else "adapting hurt"
 
 
 class Decision(NamedTuple):
@@ -43,6 +56,7 @@ class Decision(NamedTuple):
     chosen: list[str]
     labels: Array  # the soft labels that the classifier learns
     signs: Array  # for each image, what speaks for its label
+    mcc_weight: float = 0.0
 
     @property
     def estimate(self) -> float:
@@ -53,7 +67,10 @@ class Decision(NamedTuple):
         names = list(compress(class_names, self.present))
         estimate = min(round(100 * self.estimate), 99)
         why = _EXPLANATIONS[self.reason].format(
-            count=len(names), total=len(class_names), names=abridged(names)
+            count=len(names),
+            total=len(class_names),
+            names=abridged(names),
+            weight=round(100 * self.mcc_weight),
         )
         return (
             f"{why} It smoothed the predictions over similar images and trained one classifier on "

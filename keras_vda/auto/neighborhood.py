@@ -12,6 +12,8 @@ NEIGHBORS = 7
 SOURCE_NEIGHBORS = 3
 SMOOTHING_ROUNDS = 15
 MAX_SMOOTHING = 0.9
+FULL_SMOOTHING = 0.99  # only where all neighbours agree
+BLENDING, BLENDING_ROUNDS = 0.8, 3
 COHERENT = 0.55  # below this agreement, neighbours say little about classes
 MAX_CHANCE = 0.9  # a target may truly hold one class
 
@@ -76,16 +78,30 @@ class Neighborhood:
             spread = strength * (self._links @ spread) + (1 - strength) * probabilities
         return (spread / spread.sum(axis=1, keepdims=True)).astype("float32")
 
+    def blended(self, scores: Array) -> Array:
+        """Like `smoothed`, for scores of any sign: what an image lacks in links stays its own."""
+        kept = (1 - BLENDING * self._links.sum(axis=1))[:, None] * scores
+        blend = scores
+        for _ in range(BLENDING_ROUNDS):
+            blend = BLENDING * (self._links @ blend) + kept
+        return blend
+
     def smoothed_with_care(self, probabilities: Array) -> Array:
         """The less neighbours agree, the more often a link joins two classes, so the gentler."""
         agreement = self.agreement(probabilities).mean()
-        return self.smoothed(probabilities, MAX_SMOOTHING * agreement**1.5)
+        return self.smoothed(probabilities, FULL_SMOOTHING * agreement**2.5)
 
 
 def beyond_chance(agreement: Array, chance: Array) -> Array:
     """Cohen's kappa."""
     chance = np.minimum(chance, MAX_CHANCE)
     return (agreement - chance) / (1 - chance)
+
+
+def class_centers(rows: Array, classes: Array, num_classes: int) -> Array:
+    weights = 1 / np.bincount(classes)[classes]
+    places = (classes, np.arange(len(rows)))
+    return sparse.csr_array((weights, places), (num_classes, len(rows))) @ rows
 
 
 def likeness_to_classes(rows: Array, others: Array, labels: Array, num_classes: int) -> Array:

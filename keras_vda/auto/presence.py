@@ -1,9 +1,8 @@
 """Which of the source's classes the target holds."""
 
 import numpy as np
-from scipy import sparse
 
-from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.neighborhood import Neighborhood, class_centers
 from keras_vda.common import Array
 
 # As shares of the typical class's size.
@@ -35,20 +34,14 @@ def classes_present(near: Neighborhood, unadapted: Array, adapted: Array) -> Arr
 
 def _resembles_own_class(near: Neighborhood, classes: Array, num_classes: int) -> Array:
     """By linear discriminants on each class's mean image, less the offset between the domains."""
-    centers = _centers(near.source, near.labels, num_classes)
+    centers = class_centers(near.source, near.labels, num_classes)
     errors = near.target - centers[classes]
     offset = errors.sum(axis=0) / (len(errors) + OFFSET_PRIOR_ROWS)
     residuals = np.concatenate([near.source - centers[near.labels], errors - offset])
     covariance = residuals.T @ residuals / len(residuals)
     covariance += max(covariance.diagonal().mean(), 1e-12) * np.eye(len(covariance))
     directions = np.linalg.solve(covariance, centers.T)
-    found = _centers(near.target, classes, num_classes) - offset
+    found = class_centers(near.target, classes, num_classes) - offset
     nearest = (found @ directions - 0.5 * (centers.T * directions).sum(axis=0)).argmax(axis=1)
     own = np.arange(num_classes)
     return (nearest == own) & np.isin(own, classes)
-
-
-def _centers(rows: Array, classes: Array, num_classes: int) -> Array:
-    weights = 1 / np.bincount(classes)[classes]
-    places = (classes, np.arange(len(rows)))
-    return sparse.csr_array((weights, places), (num_classes, len(rows))) @ rows

@@ -117,6 +117,7 @@ class Outcome:
             "text": decision.explanation(names),
             "reason": decision.reason,
             "chosen": decision.chosen,
+            "mcc_weight": round(decision.mcc_weight, 3),
             "shift": round(decision.shift, 3),
             "estimated_accuracy": round(100 * decision.estimate, 1),
             "classes_present": [names[index] for index in np.flatnonzero(decision.present)],

@@ -5,15 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from keras_vda.auto.alignment import align
 from keras_vda.auto.confidence import (
     chances_of_being_right,
     signs_of_truth,
     temperature_for,
     tempered,
 )
-from keras_vda.auto.decision import Decision, Reason
-from keras_vda.auto.moves import without_doubtful_moves
-from keras_vda.auto.neighborhood import COHERENT, Neighborhood
+from keras_vda.auto.decision import Decision, Reason, reason_for
+from keras_vda.auto.mixing import Mixture, mix
+from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.auto.presence import classes_present
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
@@ -21,11 +22,10 @@ from keras_vda.data.tasks import TrainingData
 from keras_vda.runs.ensemble import Member
 from keras_vda.runs.plan import AUTO, PLAIN_MCC, REFERENCE, STRONG_MCC, Stage
 from keras_vda.runs.stages import Trained, Trainer
-from keras_vda.selection.collapse import has_narrowed
 from keras_vda.selection.evidence import MAX_ROWS
 
 SHIFTED = 0.6  # in `Neighborhood.shift`
-TELLING_DISAGREEMENT = 0.02
+ALIGNED = "aligned"  # the candidate that needs no stage
 
 Fit = Callable[[Trainer, Stage, Member | None], Trained]
 
@@ -59,32 +59,24 @@ class Auto:
         near, candidates = self._neighborhood(), {REFERENCE: unadapted}
         shift, present = near.shift(), np.ones(self.data.num_classes, bool)
         reason: Reason = "no shift"
-        chosen, combined = [REFERENCE], unadapted
+        chosen, mcc, mixture = [REFERENCE], None, Mixture(unadapted, mcc_weight=0)
         if shift >= SHIFTED:
+            candidates[ALIGNED] = align(near, unadapted)
             candidates |= {name: self._predictions(name, self.data) for name in PLAIN_MCC}
             plain = np.mean([candidates[name] for name in PLAIN_MCC], axis=0)
             present = classes_present(near, unadapted, plain)
             candidates |= {name: self._adapted_on(name, present) for name in STRONG_MCC}
-            strong = np.mean([candidates[name] for name in STRONG_MCC], axis=0)
-            if present.all():
-                reason, chosen = "all classes", [*PLAIN_MCC, *STRONG_MCC]
-                combined = (plain + strong) / 2
-            else:
-                reason, chosen = "some classes", [REFERENCE, *STRONG_MCC]
-                combined = _within(present, strong, near.smoothed(unadapted))
-        before, smoothed = (near.smoothed_with_care(each) for each in (unadapted, combined))
-        agreement = near.agreement(combined).mean()
-        murky = agreement < COHERENT or has_narrowed(unadapted, combined)
-        if reason == "all classes" and murky and not near.believes(unadapted):
-            reason = "poor features"  # they cannot judge MCC, and source-only is no refuge
-        elif near.agreement(unadapted).mean() - agreement > TELLING_DISAGREEMENT:
-            reason, chosen, smoothed = "adapting hurt", [REFERENCE], before
-        else:
-            smoothed = without_doubtful_moves(near, before, smoothed)
-        signs = signs_of_truth(near, unadapted, smoothed)
+            heads = PLAIN_MCC + STRONG_MCC if present.all() else STRONG_MCC
+            mcc = np.mean([candidates[name] for name in heads], axis=0)
+            mixture = mix(near, unadapted, candidates[ALIGNED], mcc)
+            reason = reason_for(near, present, mixture)
+            chosen += [ALIGNED, *(heads if mixture.mcc_weight else ())]
+        smoothed = near.smoothed_with_care(mixture.probabilities)
+        signs = signs_of_truth(near, unadapted, smoothed, mcc)
         # Only half of the doubt: the head would not keep to the classes of flatter labels.
         labels = tempered(smoothed, (1 + chances_of_being_right(signs)) / 2).astype("float32")
-        return Decision(reason, shift, present, self._rows, candidates, chosen, labels, signs)
+        found = (self._rows, candidates, chosen, labels, signs)
+        return Decision(reason, shift, present, *found, mixture.mcc_weight)
 
     def _neighborhood(self) -> Neighborhood:
         labels, features = self.data.source_labels, self.trainer.pretrained_features
@@ -120,9 +112,3 @@ class Auto:
             self.trained[stage.name] = self.fit(trainer, stage, start)
             start = self.trained[stage.name].members[0]
         return trainer.probabilities(self.trained[name], self._sample)
-
-
-def _within(present: Array, adapted: Array, unadapted: Array) -> Array:
-    """Their mean, but a class taken for absent keeps what source-only gives it: it may be rare."""
-    at_stake = unadapted[:, present].sum(axis=1, keepdims=True)
-    return np.where(present, (unadapted + at_stake * adapted) / 2, unadapted)

@@ -5,11 +5,23 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from cases.catalogue import DRAWN
+from keras_vda.auto.confidence import COEFFICIENTS
 from keras_vda.common import Array
 
 BINS = 15
-CANDIDATES = ("source-only", "mcc", "mcc-2", "mcc-strong", "mcc-strong-2")
-COLUMNS = ("source-only", "mcc", "best candidate", "auto", "estimate", "estimate's error", "ECE")
+FLOOR_DRAWS = 50
+CANDIDATES = ("source-only", "aligned", "mcc", "mcc-2", "mcc-strong", "mcc-strong-2")
+COLUMNS = (
+    "source-only",
+    "mcc",
+    "best candidate",
+    "auto",
+    "estimate",
+    "estimate's error",
+    "ECE",
+    "ECE's floor",
+)
 
 
 def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
@@ -18,8 +30,8 @@ def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
     _table("Case", {name: figures for (_, name), figures in cases.items()})
     kinds = dict.fromkeys(kind for kind, _ in cases)
     groups = {kind: [row for key, row in cases.items() if key[0] == kind] for kind in kinds}
-    groups["all"] = list(cases.values())
-    _table("Kind", {f"{kind} ({len(rows)})": _mean(rows) for kind, rows in groups.items()})
+    groups["all listed"] = [row for (kind, _), row in cases.items() if kind != DRAWN]
+    _table("Kind", {f"{kind} ({len(rows)})": _mean(rows) for kind, rows in groups.items() if rows})
     for (_, name), row in cases.items():
         if row["source-only"] - row["auto"] > max(1, 200 / row["images"]) + 1e-9:
             print(f"{name}: {row['source-only'] - row['auto']:.1f} below source-only")
@@ -31,10 +43,11 @@ def fit_confidence(files: list[Path]) -> None:
     """Print the logistic regression of being right on the signs. Every case weighs the same."""
     runs = [dict(np.load(file)) for file in files]
     signs = np.concatenate([run["signs"] for run in runs])
-    right = np.concatenate([run["auto"].argmax(axis=1) == run["labels"] for run in runs])
+    right = np.concatenate([run["chosen"] == run["labels"] for run in runs])
     weights = np.concatenate([np.full(len(run["signs"]), 100 / len(run["signs"])) for run in runs])
     model = LogisticRegression(max_iter=1000).fit(signs, right, weights)
-    print(f"Coefficients {model.coef_[0].round(2).tolist()}, intercept {model.intercept_[0]:.2f}")
+    print(dict(zip(COEFFICIENTS, model.coef_[0].round(2).tolist(), strict=True)))
+    print(f"Intercept {model.intercept_[0]:.2f}")
 
 
 def calibration_error(probabilities: Array, labels: Array) -> float:
@@ -42,6 +55,15 @@ def calibration_error(probabilities: Array, labels: Array) -> float:
     confidence, right = probabilities.max(axis=1), probabilities.argmax(axis=1) == labels
     bins = np.minimum(confidence * BINS, BINS - 1).astype(int)
     return 100 * float(np.abs(np.bincount(bins, confidence - right)).sum()) / len(labels)
+
+
+def _noise_floor(probabilities: Array) -> float:
+    """The ECE that so few images would show if these confidences were exactly right."""
+    rng, classes = np.random.default_rng(0), probabilities.argmax(axis=1)
+    right = rng.random((FLOOR_DRAWS, len(classes))) < probabilities.max(axis=1)
+    return float(
+        np.mean([calibration_error(probabilities, y) for y in np.where(right, classes, -1)])
+    )
 
 
 def _figures(file: Path) -> dict[str, float]:
@@ -55,6 +77,7 @@ def _figures(file: Path) -> dict[str, float]:
             "estimate": estimate,
             "estimate's error": abs(estimate - found["auto"]),
             "ECE": calibration_error(saved["auto"], labels),
+            "ECE's floor": _noise_floor(saved["auto"]),
             "images": len(labels),
         }
 
