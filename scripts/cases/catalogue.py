@@ -137,28 +137,43 @@ DEVELOPMENT = {
         Case("dslr", "webcam+blur", classes=4, tail=6),
         Case("dslr", "amazon2+noise", classes=6, tail=10),
     ],
+    "fourth round": [
+        Case("amazon", "dslr+cartoon"),
+        Case("webcam", "dslr+night"),
+        Case("amazon", "dslr+ripple"),
+        Case("amazon1", "amazon2+fence"),
+        Case("amazon", "dslr+night", kept=10),
+        Case("webcam", "amazon2+fence", kept=6),
+        Case("webcam", "dslr+cartoon", kept=16),
+        Case("webcam", "amazon2+fence", tail=15),
+        Case("amazon", "dslr+cartoon", classes=7),
+        Case("amazon", "dslr+ripple", classes=7, tail=8),
+        Case("dslr", "amazon2+fence", classes=4, tail=6),
+        Case("webcam", "dslr+ripple", images=80),
+    ],
 }
 
 # Kinds of shift that no other case has. They were first scored when the design was final.
 SET_ASIDE = [
-    Case("amazon", "dslr+cartoon"),
-    Case("webcam", "dslr+night"),
-    Case("amazon", "dslr+ripple"),
-    Case("amazon1", "amazon2+fence"),
-    Case("amazon", "dslr+night", kept=10),
-    Case("webcam", "amazon2+fence", kept=6),
-    Case("webcam", "dslr+cartoon", kept=16),
-    Case("webcam", "amazon2+fence", tail=15),
-    Case("amazon", "dslr+cartoon", classes=7),
-    Case("amazon", "dslr+ripple", classes=7, tail=8),
-    Case("dslr", "amazon2+fence", classes=4, tail=6),
-    Case("webcam", "dslr+ripple", images=80),
+    Case("amazon", "dslr+jigsaw"),
+    Case("webcam", "dslr+dither"),
+    Case("amazon", "dslr+emboss"),
+    Case("webcam", "dslr+distant"),
+    Case("amazon", "dslr+dither", kept=10),
+    Case("webcam", "dslr+jigsaw", kept=6),
+    Case("amazon", "dslr+distant", kept=16),
+    Case("webcam", "dslr+emboss", tail=15),
+    Case("amazon", "dslr+dither", classes=7),
+    Case("amazon", "dslr+distant", classes=7, tail=8),
+    Case("amazon", "dslr+emboss", classes=4, tail=6),
+    Case("amazon", "dslr+jigsaw", images=80),
 ]
 
 
 def drawn(count: int) -> list[Case]:
-    """Random cases from the domains of `DEVELOPMENT`. No image is on both of their sides."""
-    targets = sorted({case.target for cases in DEVELOPMENT.values() for case in cases})
+    """Random cases from the domains of the first rounds. No image is on both of their sides."""
+    rounds = [cases for kind, cases in DEVELOPMENT.items() if kind != "fourth round"]
+    targets = sorted({case.target for cases in rounds for case in cases})
     digits = ("mnist", "usps", "printed", "handwritten")
     pairs = [(source, target) for source in digits for target in digits if source != target]
     pairs += [

@@ -50,6 +50,12 @@ def _fenced(image: Image.Image) -> Image.Image:
     return Image.fromarray(np.where(wire, 60, np.asarray(image)))
 
 
+def _shuffled(image: Image.Image) -> Image.Image:
+    side = SIZE // 4
+    tiles = np.asarray(image).reshape(4, side, 4, side, 3)
+    return Image.fromarray(tiles[[2, 0, 3, 1]][:, :, [1, 3, 0, 2]].reshape(SIZE, SIZE, 3))
+
+
 SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blur": lambda image: image.filter(ImageFilter.GaussianBlur(6)),
     "edges": lambda image: image.convert("L").filter(ImageFilter.FIND_EDGES),
@@ -62,6 +68,10 @@ SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "night": _at_night,
     "ripple": _rippled,
     "fence": _fenced,
+    "jigsaw": _shuffled,
+    "dither": lambda image: image.resize((112, 112)).convert("1").resize(image.size),
+    "emboss": lambda image: image.convert("L").filter(ImageFilter.EMBOSS),
+    "distant": lambda image: ImageOps.expand(image.resize((48, 48)), 88, "olive"),
 }
 
 
