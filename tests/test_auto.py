@@ -158,6 +158,24 @@ def test_mcc_is_outvoted_where_it_evens_out_classes_and_wins_where_it_mends_them
     assert reason_for(near, everything, mixture) == "all classes"
 
 
+@pytest.mark.parametrize("shift", [0, 1, 5])
+def test_resemblance_is_the_cosine_that_a_shift_leaves(shift):
+    labels = np.arange(CLASSES)
+    source = np.eye(WIDTH)[labels]
+    near = Neighborhood(source, labels, source + shift * np.eye(WIDTH)[-1])
+    assert near.resemblance() == pytest.approx(np.cos(np.arctan(shift)))
+
+
+@pytest.mark.parametrize(("shift", "wins"), [(1, False), (8, True)])
+def test_one_class_outvotes_mcc_only_if_the_target_resembles_the_source(shift, wins):
+    truth = np.arange(120) % CLASSES
+    collapsed = sure_of(truth * 0)
+    near = neighborhood(truth, shift)
+    mixture = mix(near, collapsed, collapsed, sure_of(truth))
+    np.testing.assert_equal(mixture.probabilities.argmax(axis=1), truth * wins)
+    assert not wins or reason_for(near, np.ones(CLASSES, bool), mixture) == "poor features"
+
+
 def test_guesses_that_no_neighbour_shares_are_blamed_on_the_features():
     guesses = sure_of(np.random.default_rng(0).integers(CLASSES, size=120))
     near = neighborhood(np.arange(120) % CLASSES)

@@ -54,6 +54,12 @@ class Neighborhood:
         mean_rank = rankdata(np.concatenate([own, other]))[len(own) :].mean()
         return float((mean_rank - (len(other) + 1) / 2) / len(own))
 
+    def resemblance(self) -> float:
+        """The target's mean cosine with its nearest class centres, as a share of the source's."""
+        centers = normalize(class_centers(self.source, self.labels, self.labels.max() + 1))
+        own, other = ((rows @ centers.T).max(axis=1).mean() for rows in (self.source, self.target))
+        return float(other / max(own, 1e-6))
+
     def agreement(self, probabilities: Array) -> Array:
         """For each target image, the share of its neighbours that are of its predicted class."""
         classes = probabilities.argmax(axis=1)
