@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 import keras_vda as vda
 from keras_vda.auto.alignment import align
 from keras_vda.auto.confidence import (
+    COEFFICIENTS,
     chances_of_being_right,
     signs_of_truth,
     temperature_for,
@@ -174,6 +175,16 @@ def test_one_class_outvotes_mcc_only_if_the_target_resembles_the_source(shift, w
     mixture = mix(near, collapsed, collapsed, sure_of(truth))
     np.testing.assert_equal(mixture.probabilities.argmax(axis=1), truth * wins)
     assert not wins or reason_for(near, np.ones(CLASSES, bool), mixture) == "poor features"
+
+
+def test_a_target_that_is_all_offset_is_not_taken_for_a_familiar_class():
+    one_class = np.zeros(120, int)
+    guesses, present = sure_of(one_class), np.arange(CLASSES) == 0
+    column = list(COEFFICIENTS).index("class's familiarity")
+    for shift, reason in ((1, "some classes"), (30, "poor features")):
+        near = neighborhood(one_class, shift)
+        assert reason_for(near, present, mix(near, guesses, guesses, guesses)) == reason
+        assert signs_of_truth(near, guesses, guesses)[:, column].any() == (shift == 1)
 
 
 def test_guesses_that_no_neighbour_shares_are_blamed_on_the_features():

@@ -52,13 +52,15 @@ def signs_of_truth(
         for rows in (near.target, normalize(near.target - offset))
     )
     mcc_support = near.smoothed(unadapted if mcc is None else mcc)[own]
+    # Without its offset, even a target that is all one blur lands on a class's centre.
+    familiarity = (1 - near.strangeness()) * near.familiarity(aligned_likeness[own])
     signs = {
         "sureness": logit(chosen[own].clip(1e-3, 1 - 1e-3)),
         "MCC's support": mcc_support,
         "lead": _lead(likeness, classes),
         "aligned lead": _lead(aligned_likeness, classes),
         "class's agreement": beyond_chance(class_mean(near.agreement(chosen)), sizes / count),
-        "class's familiarity": class_mean(near.familiarity(aligned_likeness[own])),
+        "class's familiarity": class_mean(familiarity),
         "class's size": np.log(sizes / sizes.mean()),
         "MCC's mean support": mcc_support.mean(),
         "source-only's mean support": near.smoothed(unadapted)[own].mean(),

@@ -5,7 +5,7 @@ from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
 from keras_vda.auto.confidence import ESTIMATE_ERROR, chances_of_being_right
-from keras_vda.auto.mixing import FAMILIAR, Mixture
+from keras_vda.auto.mixing import Mixture
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
 from keras_vda.errors import abridged
@@ -40,9 +40,11 @@ _EXPLANATIONS: dict[Reason, str] = {
 
 def reason_for(near: Neighborhood, present: Array, mixture: Mixture) -> Reason:
     """Of a choice made under a shift."""
+    if near.strangeness():
+        return "poor features"
     if not present.all():
         return "some classes"
-    if near.resemblance() < FAMILIAR or not near.believes(mixture.probabilities):
+    if not near.believes(mixture.probabilities):
         return "poor features"
     return "all classes" if mixture.mcc_weight else "adapting hurt"
 

@@ -13,7 +13,6 @@ UNADAPTED_PART = 0.4  # of what MCC leaves; the rest is the alignment's
 USUAL_WEIGHT = 0.7
 AGREEMENT_FACTOR = 4.0
 MOST_WEIGHT = 0.9
-ALIEN, FAMILIAR = 0.25, 0.35  # in `Neighborhood.resemblance`
 
 
 class Mixture(NamedTuple):
@@ -28,6 +27,6 @@ def mix(near: Neighborhood, unadapted: Array, aligned: Array, mcc: Array) -> Mix
     gained = near.agreement(mcc).mean() - near.agreement(aligned).mean()
     weight = float(np.clip(USUAL_WEIGHT - reshared + AGREEMENT_FACTOR * gained, 0, MOST_WEIGHT))
     # In a target that resembles no class, the others crowd into a few, and their shares mislead.
-    weight = max(weight, float(np.interp(near.resemblance(), (ALIEN, FAMILIAR), (MOST_WEIGHT, 0))))
+    weight = max(weight, MOST_WEIGHT * near.strangeness())
     checked = without_doubtful_moves(near, cautious, mcc)
     return Mixture(weight * checked + (1 - weight) * cautious, weight)

@@ -16,6 +16,7 @@ FULL_SMOOTHING = 0.99  # only where all neighbours agree
 BLENDING, BLENDING_ROUNDS = 0.8, 3
 COHERENT = 0.55  # below this agreement, neighbours say little about classes
 MAX_CHANCE = 0.9  # a target may truly hold one class
+ALIEN, FAMILIAR = 0.25, 0.35  # in `Neighborhood.resemblance`
 
 
 class Neighborhood:
@@ -59,6 +60,10 @@ class Neighborhood:
         centers = normalize(class_centers(self.source, self.labels, self.labels.max() + 1))
         own, other = ((rows @ centers.T).max(axis=1).mean() for rows in (self.source, self.target))
         return float(other / max(own, 1e-6))
+
+    def strangeness(self) -> float:
+        """0 for any usual shift, rising to 1 for a target that resembles no class."""
+        return float(np.interp(self.resemblance(), (ALIEN, FAMILIAR), (1, 0)))
 
     def agreement(self, probabilities: Array) -> Array:
         """For each target image, the share of its neighbours that are of its predicted class."""
