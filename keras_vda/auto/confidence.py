@@ -27,7 +27,7 @@ COEFFICIENTS = {
 }
 INTERCEPT = -1.89
 AMPLE_IMAGES = 100  # for each class: the formula was fitted on no larger targets
-ESTIMATE_ERROR = 7.0  # points, on average; `docs/results.md` has the measurement
+ESTIMATE_ERROR = 6.0  # points, on average; `docs/results.md` has the measurement
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
 

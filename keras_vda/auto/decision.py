@@ -77,5 +77,5 @@ class Decision(NamedTuple):
         return (
             f"{why} It smoothed the predictions over similar images and trained one classifier on "
             f"them. Estimated target accuracy: {estimate} %; in our tests such estimates "
-            f"were off by {ESTIMATE_ERROR:.0f} points on average, and at worst by 87."
+            f"were off by {ESTIMATE_ERROR:.0f} points on average, and at times by 50."
         )
