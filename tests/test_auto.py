@@ -174,7 +174,7 @@ def test_one_class_outvotes_mcc_only_if_the_target_resembles_the_source(shift, w
     near = neighborhood(truth, shift)
     mixture = mix(near, collapsed, collapsed, sure_of(truth))
     np.testing.assert_equal(mixture.probabilities.argmax(axis=1), truth * wins)
-    assert not wins or reason_for(near, np.ones(CLASSES, bool), mixture) == "poor features"
+    assert (reason_for(near, np.ones(CLASSES, bool), mixture) == "poor features") == wins
 
 
 def test_a_target_that_is_all_offset_is_not_taken_for_a_familiar_class():
