@@ -1,6 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
+import keras
 import numpy as np
 import pytest
 
@@ -74,3 +75,13 @@ def test_a_damaged_cache_is_named(backbone, photos):
     next((photos.parent / "f").iterdir()).write_bytes(b"damaged" * 100)
     with pytest.raises(InputError, match=r"\.sqlite.*delete"):
         extract(backbone, photos)
+
+
+def test_features_follow_the_backbones_wiring_and_constants_but_not_its_names(photos):
+    def backbone(divisor, swapped=False):
+        pixels = keras.Input((16, 16, 3))
+        parts = [keras.ops.mean(pixels / divisor, (1, 2)), keras.ops.max(pixels, (1, 2))]
+        return keras.Model(pixels, parts[swapped] - parts[not swapped])
+
+    computed = [extract(backbone(*each), photos) for each in [(255,), (255,), (127,), (127, True)]]
+    assert computed == [36, 0, 36, 36]

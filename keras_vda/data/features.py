@@ -17,7 +17,7 @@ from keras_vda.data.rows import ArrayTable, Row, Seed, Table
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
 from keras_vda.hardware import images_at_once
-from keras_vda.networks.surgery import clone, config_without
+from keras_vda.networks.surgery import clone, config_without, without_names
 
 VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
 LOCK_TIMEOUT_S = 600
@@ -25,8 +25,7 @@ ROWS_PER_QUERY = 500
 MAX_HELD_BYTES = 2**28  # of one side's features
 # Parts of a Keras config that differ between equal models.
 INCIDENTAL_KEYS = frozenset(
-    {"name", "inbound_nodes", "input_layers", "output_layers", "shared_object_id", "trainable"}
-    | {"build_config", "compile_config", "seed"}
+    {"shared_object_id", "trainable", "build_config", "compile_config", "seed"}
 )
 
 
@@ -184,6 +183,6 @@ def _rows_of(database: sqlite3.Connection, query: str, digests: Sequence[bytes])
 
 
 def _fingerprint(backbone: keras.Model, image_size: int, view: str) -> str:
-    architecture = config_without(backbone, INCIDENTAL_KEYS)
+    architecture = without_names(config_without(backbone, INCIDENTAL_KEYS))
     identity = [VIEWS_VERSION, image_size, view, architecture, weights_digest(backbone)]
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,7 +1,7 @@
 """Looks inside, and copies, a user's network."""
 
 import warnings
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -79,6 +79,20 @@ def config_without(network: keras.Model, keys: Container[str]) -> Any:
     return pruned(keras.saving.serialize_keras_object(network))
 
 
+def without_names(part: Any, places: Mapping[str, int] = {}) -> Any:
+    """A serialised network whose wiring refers to each layer by its place in its model."""
+    if isinstance(part, dict):
+        if "input_layers" in part:
+            places = {layer["name"]: place for place, layer in enumerate(part["layers"])}
+        return {key: without_names(value, places) for key, value in part.items() if key != "name"}
+    if type(part) in (list, tuple):
+        return [
+            places.get(each, each) if isinstance(each, str) else without_names(each, places)
+            for each in part
+        ]
+    return part
+
+
 def _with_policy(part: Any, policy: str) -> Any:
     if isinstance(part, dict):
         if part.get("class_name") == "DTypePolicy" and "float" in part["config"]["name"]:
@@ -98,8 +112,9 @@ def last_layer(network: keras.Layer) -> keras.Layer:
 
 
 def ends_in_softmax(network: keras.Layer) -> bool:
-    while isinstance(network, keras.Model) and getattr(network, "outputs", None):
-        network = network.layers[-1]
+    """A subclassed model may call its layers in any order, so it gets the benefit of the doubt."""
+    if isinstance(network, keras.Sequential) or getattr(network, "outputs", None):
+        return any(map(ends_in_softmax, network.layers[-1:]))
     activation = getattr(network, "activation", None)
     return isinstance(network, keras.layers.Softmax) or activation is keras.activations.softmax
 
