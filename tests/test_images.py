@@ -8,6 +8,7 @@ from keras_vda import InputError
 from keras_vda.data import images
 from keras_vda.data.domains import checked, class_names_of, read_domain
 from keras_vda.data.images import read_image
+from keras_vda.data.spill import open_domain
 from keras_vda.data.tasks import Task
 from keras_vda.data.views import VIEWS, load_pixels
 from tests.samples import COLORS, write_domain
@@ -126,3 +127,25 @@ def test_sources_that_cannot_teach_are_refused(tmp_path):
         class_names_of([read_domain(folder)])
     with pytest.raises(InputError, match="needs a class for every image"):
         class_names_of([read_domain(folder / "red")])
+
+
+def test_camera_raw_is_not_read_as_its_thumbnail(tmp_path):
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.NEF", "TIFF")
+    with pytest.raises(InputError, match="NEF is not supported"):
+        read_image(tmp_path / "a.NEF")
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("uint8", 255), ("uint16", 255), ("uint16", 65535), ("float32", 1)]
+)
+def test_arrays_keep_their_brightness(dtype, white, tmp_path):
+    levels = np.array([0, 1, 255])
+    pixels = (np.ones((3, 4, 4, 3)) * levels[:, None, None, None] * white / 255).astype(dtype)
+    stored = open_domain(pixels, "x", tmp_path).paths
+    assert [np.asarray(read_image(path)).max() for path in stored] == levels.tolist()
+
+
+def test_a_run_refuses_images_without_end(tmp_path):
+    data = pytest.importorskip("tensorflow").data.Dataset.from_tensors(np.zeros((4, 4, 3)))
+    with pytest.raises(InputError, match="repeat"):
+        open_domain(data.repeat(), "x", tmp_path)

@@ -247,9 +247,15 @@ def test_callbacks_monitor_the_terms(tmp_path):
     assert_same_weights(model, keras.saving.load_model(tmp_path / "2.keras"))
 
 
+def test_regularizers_by_name_and_by_argument_add_up():
+    model = vda.create_method("dann+mcc", mlp(), regularizers="bsp")
+    assert {each.term for each in model.regularizers} == {"mcc_loss", "bsp_loss"}
+
+
 def test_mistakes_are_named():
-    with pytest.raises(vda.InputError, match="softmax"):
-        vda.MCC(keras.Sequential([keras.Input((5,)), layers.Dense(3, activation="softmax")]))
+    for start in ([keras.Input((5,))], []):
+        with pytest.raises(vda.InputError, match="softmax"):
+            vda.MCC(keras.Sequential([*start, layers.Dense(3, activation="softmax")]))
     model, (x, y) = vda.MCC(mlp()), blobs()
     with pytest.raises(vda.InputError, match=r"\.network"):
         vda.FixBi(model)

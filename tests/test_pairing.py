@@ -68,6 +68,13 @@ def test_streams_feed_fit(kind):
 
 @pytest.mark.once
 class TestPairs:
+    @pytest.mark.parametrize("kind", KINDS)
+    def test_labels_beyond_the_networks_outputs_are_refused(self, kind):
+        model, (x, y) = vda.MCC(mlp()), blobs()
+        model.compile()
+        with pytest.raises(vda.InputError, match="from 0 to 2; they run from 1 to 3"):
+            model.fit(vda.pair(KINDS[kind](x, y + 1), x))
+
     def test_domains_are_pooled_by_image(self):
         sources = [numbered(4), Batches(*numbered(8, 4))]
         (inputs, labels), *_ = vda.pair(sources, [numbered(3)[0], numbered(3, 3)], batch_size=12)

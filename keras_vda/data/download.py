@@ -69,7 +69,7 @@ def unpack(archive: Path, folder: Path, check: Callable[[Path], None]) -> None:
                     tar.extractall(scratch, filter="data")
             check(Path(scratch))
         except (tarfile.TarError, zipfile.BadZipFile, DownloadError):
-            archive.unlink()  # after a full disk, it would still be good
+            archive.unlink()  # it is faulty; a full disk, by contrast, leaves it for the next try
             raise
         folder.mkdir(exist_ok=True)
         for entry in Path(scratch).iterdir():

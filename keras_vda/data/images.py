@@ -43,6 +43,8 @@ def read_image(path: Path) -> Image.Image:
     too_large = f"it has more than {MAX_PIXELS // 10**6} megapixels; shrink it"
     try:
         with Image.open(path, formats=FORMATS) as image:
+            if image.format == "TIFF" and path.suffix.lower() in RAW_SUFFIXES:
+                raise UnidentifiedImageError  # its first frame is only a thumbnail
             if image.width * image.height <= MAX_PIXELS:
                 return to_rgb(ImageOps.exif_transpose(image))
     except Image.DecompressionBombError:

@@ -42,6 +42,7 @@ class Pairs(keras.utils.PyDataset):
         self.batch_size = batch_size
         self.class_names = class_names
         self._epoch = 0
+        self._num_classes: int | None = None
         self._reading = threading.Lock()  # TensorFlow prefetches in a thread, also while validating
 
     def __len__(self) -> int:
@@ -79,6 +80,8 @@ class Pairs(keras.utils.PyDataset):
             )
         if labels.dtype.kind not in "iufb":
             raise InputError(f"Labels must be class indices or one-hot rows; got {labels[0]!r}.")
+        if self._num_classes:
+            _check_labels(labels, self._num_classes)
         source, target = keras.tree.lists_to_tuples((source, target))
         target = keras.tree.map_structure(_comparable, target, source)
         source = keras.tree.map_structure(_comparable, source, target)
@@ -98,19 +101,28 @@ class Pairs(keras.utils.PyDataset):
         return (_endless_tf_data if on_tensorflow else _Endless)(self, first_step, share)
 
     def check_labels(self, num_classes: int) -> None:
-        """Refuse labels that the network cannot output, which some backends would ignore."""
-        for labels in (part.labels for part in self.source.parts if part.labels is not None):
-            if labels.ndim == 2 and labels.shape[1] > 1:
-                if labels.shape[1] != num_classes:
-                    raise InputError(
-                        f"The labels have {labels.shape[1]} columns, but the network has "
-                        f"{num_classes} outputs."
-                    )
-            elif not np.isin(labels, np.arange(num_classes)).all():
-                raise InputError(
-                    f"The network has {num_classes} outputs, so labels must be whole numbers from "
-                    f"0 to {num_classes - 1}; they run from {labels.min()} to {labels.max()}."
-                )
+        """Refuse labels that the network cannot output, which some backends would ignore.
+
+        Labels that are known only when they are read are checked then.
+        """
+        self._num_classes = num_classes
+        for part in self.source.parts:
+            if part.labels is not None:
+                _check_labels(part.labels, num_classes)
+
+
+def _check_labels(labels: Array, num_classes: int) -> None:
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        if labels.shape[1] != num_classes:
+            raise InputError(
+                f"The labels have {labels.shape[1]} columns, but the network has "
+                f"{num_classes} outputs."
+            )
+    elif not np.isin(labels, np.arange(num_classes)).all():
+        raise InputError(
+            f"The network has {num_classes} outputs, so labels must be whole numbers from "
+            f"0 to {num_classes - 1}; they run from {labels.min()} to {labels.max()}."
+        )
 
 
 class _Endless(keras.utils.PyDataset):
@@ -187,7 +199,8 @@ def pair(
             generator, which `keras.utils.set_random_seed` sets.
         image_size: Files are read as squares of this side, with RGB values in 0–255.
         view: How a file becomes that square: `"square"`, `"center-crop"`, or one of the
-            augmentations `"mild-crop"`, `"random-crop"` and `"random-resized-crop"`.
+            augmentations `"mild-crop"`, `"center-crop-flip"`, `"random-crop"` and
+            `"random-resized-crop"`.
     """
     check_count("batch_size", batch_size)
     check_count("image_size", image_size)

@@ -15,6 +15,7 @@ from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError
 
 KEPT_IMAGES_BYTES = 2**30  # for each domain: 4,096 images for crops of 224 px
+TF_ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
 SHUFFLE_BUFFER = 512  # rows; a stream cannot be shuffled whole
 
 Row = tuple[Any, Any]  # inputs, and a label or None
@@ -124,19 +125,23 @@ class Stream:
             row = as_row(element)
             yield from unstack(row) if self.batched else [row]
 
+    @property
+    def is_endless(self) -> bool:
+        if isinstance(self.data, keras.utils.PyDataset):
+            return self.data.num_batches is None
+        return hasattr(self.data, "cardinality") and int(self.data.cardinality()) == TF_ENDLESS
+
     def count(self) -> int | None:
         """The number of rows, or None if there is no end. May take a pass over the data."""
+        if self.is_endless:
+            return None
         if isinstance(self.data, keras.utils.PyDataset):
             batches = self.data.num_batches
-            if batches is None:
-                return None
             return (batches - 1) * length(as_row(self.data[0])) + length(
                 as_row(self.data[batches - 1])
             )
         if hasattr(self.data, "cardinality"):
             elements = int(self.data.cardinality())
-            if elements == -1:  # tf.data.INFINITE_CARDINALITY
-                return None
             if elements >= 0 and not self.batched:
                 return elements
         return sum(1 for _ in self)

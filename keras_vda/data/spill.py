@@ -70,9 +70,10 @@ def _encoded(
     data: Any, name: str, class_names: Sequence[str] | None
 ) -> Iterator[tuple[bytes, str | None]]:
     # The scale must be one for the whole domain, or a dark image would pass for one in 0–1.
-    rows = _rows(data)
-    white = 255.0
-    if any(np.asarray(image).dtype.kind in "fb" for image, _ in [next(rows, (0, None))]):
+    dtype, white = np.asarray(next(_rows(data), (0, None))[0]).dtype, 255.0
+    if dtype == "uint16" and any(image.max() > white for image, _ in _rows(data)):
+        white = 65535.0
+    elif dtype.kind in "fb":
         extremes = np.array([(image.min(), image.max()) for image, _ in _rows(data)], "float64")
         if not (extremes.min() >= 0 and extremes.max() <= 255):
             raise InputError(
@@ -87,6 +88,8 @@ def _encoded(
 def _rows(data: Any) -> Iterator[Row]:
     rows = open_rows(data, labelled=True)
     if isinstance(rows, Stream):
+        if rows.is_endless:
+            raise InputError("A run needs data that ends. Drop the data set's repeat().")
         image = np.asarray(next(iter(rows))[0])
         if image.ndim == 4:  # batches without labels
             rows.batched = True
@@ -107,7 +110,6 @@ def _png(image: Array, white: float, name: str) -> bytes:
             f"{name} must hold images of shape (height, width) or (height, width, channels), with "
             f"the first axis counting images; one has the shape {image.shape}."
         )
-    white = 65535.0 if image.dtype == "uint16" else white
     if image.min() < 0 or image.max() > white:
         raise InputError(f"The pixels of {name} must lie in 0–255; one is {image.max()}.")
     pixels = np.rint(image * (255 / white)).astype("uint8")

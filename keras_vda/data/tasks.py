@@ -175,7 +175,7 @@ class Task:
         if len(data.target) < FEW_TARGET_IMAGES_PER_CLASS * data.num_classes:
             found.append(
                 f"The target has only {len(data.target)} images for {data.num_classes} classes. "
-                "Adaptation expects every class there, and may do harm."
+                "So few give adaptation little to go on."
             )
         in_source = set(data.source.digests)
         if shared := sum(digest in in_source for digest in data.target.digests):

@@ -195,9 +195,9 @@ class Method(keras.Model):
         if self.uses_features or any(each.uses_features for each in self.regularizers):
             self._taps = [feature_tap(network) for network in self.networks]
         labels = keras.KerasTensor((2,), "int32")
-        traced = [_Trace(self, 0).symbolic_call(rows, labels)]
+        traced = [_Trace(self, 0)(rows, labels)]
         for update in range(len(self.later_updates())):
-            traced.append(_Trace(self, update + 1).symbolic_call(rows, labels))
+            traced.append(_Trace(self, update + 1)(rows, labels))
         names = [name for losses, _, monitors in traced for name in losses | monitors]
         self._term_means.by_name = {name: keras.metrics.Mean(name=name) for name in names}
 

@@ -22,7 +22,7 @@ from keras_vda.methods.mdd import MDD
 from keras_vda.methods.minent import MinEnt
 from keras_vda.methods.mstn import MSTN
 from keras_vda.methods.pada import PADA
-from keras_vda.methods.regularizers import REGULARIZERS, Regularizer
+from keras_vda.methods.regularizers import REGULARIZERS, Regularizer, as_regularizers
 from keras_vda.methods.source_only import SourceOnly
 
 METHODS: dict[str, type[Method]] = {
@@ -46,7 +46,7 @@ METHODS: dict[str, type[Method]] = {
 def create_method(name: str, network: keras.Model, **settings: Any) -> Method:
     """The method that `--method` would give, such as `create_method("cdan+mcc", network)`."""
     base, added = split_name(name)
-    regularizers = [
+    regularizers: list[Regularizer] = [
         REGULARIZERS[each](
             **{
                 key: settings.pop(f"{each}_{key}", default)
@@ -56,7 +56,7 @@ def create_method(name: str, network: keras.Model, **settings: Any) -> Method:
         for each in added
     ]
     if regularizers:
-        settings["regularizers"] = regularizers
+        settings["regularizers"] = as_regularizers(settings.get("regularizers", ())) + regularizers
     return METHODS[base](network, **settings)
 
 
