@@ -124,7 +124,7 @@ def table(
 
 @main.command(context_settings=CONTEXT)
 @click.argument("names", nargs=-1, metavar="[FIGURE]...")
-@click.option("--task", metavar="A-W", help="Default: A-W.")
+@click.option("--task", metavar="A-W", help="Default: the benchmark's first.")
 @options.benchmark
 @options.folders
 @options.training

@@ -91,7 +91,9 @@ training = together(
     click.option("--image-size", type=COUNT, metavar="PIXELS", help="Default: 224."),
     click.option("--steps", type=COUNT, metavar="N", help="The length of each stage."),
     click.option("--batch-size", type=COUNT, metavar="N", help="Images from each side in a step."),
-    click.option("--learning-rate", type=float, help="The head's rate in the method's own stage."),
+    click.option(
+        "--learning-rate", type=float, help="The head's rate; with FixBi, in its own stage only."
+    ),
     click.option(
         "--backbone-rate", type=float, help="The backbone's rate, as a share of the head's."
     ),
@@ -119,7 +121,7 @@ training = together(
     click.option(
         "--precision",
         type=click.Choice(["float32", "bfloat16", "float16"], case_sensitive=False),
-        help="Of the backbone. Default: float32, but 16 bits where a GPU trains it faster so.",
+        help="Of the backbone. Default: float32, or 16 bits when a GPU that has them trains it.",
     ),
     click.option(
         "--config", type=EXISTING, help="A run's config.json, or your own JSON, TOML or YAML."

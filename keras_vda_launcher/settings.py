@@ -41,6 +41,10 @@ PORTABLE_KEYS: tuple[str, ...] = (
     "recipe",
 )
 SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size", "precision")
+OPTIMIZER_KEYS = (
+    *("learning_rate", "schedule", "nesterov", "weight_decay"),
+    *("backbone_rate", "clip_norm", "augmentation", "select"),
+)
 
 
 def read_config(file: Path) -> Settings:
@@ -114,6 +118,8 @@ def _still_valid(config: Settings, flags: Settings) -> Settings:
         kept = PORTABLE_KEYS if "recipe" in changed else PORTABLE_KEYS + SCALE_KEYS
         kept += () if "method" in changed else ("preset", "baseline")
         config = {key: config[key] for key in kept if key in config}
+        if flags.get("method") == "auto" and config.get("recipe") == "fast":
+            config.pop("steps", None)  # one length for all would cut its last stage short
     dropped: tuple[str, ...] = ("stages",) if "baseline" in changed else ()
     if "task" in flags:
         dropped += ("source", "target")
@@ -129,8 +135,9 @@ def _overridden(key: str, stage: str, config: Settings, flags: Settings) -> bool
     reached = key in ("steps", "batch_size") or (
         stage == "source-only" and not config.get("baseline")
     )
+    by_head = stage == f"{config.get('method')}-head" and key not in OPTIMIZER_KEYS
     by_auto = config.get("method") == "auto" and not stage.endswith("-head")
-    return key in flags and (reached or by_auto)
+    return key in flags and (reached or by_head or by_auto)
 
 
 def _parse(text: str, suffix: str) -> Any:

@@ -96,6 +96,18 @@ def test_another_method_does_not_inherit_autos_long_last_stage():
     assert make_plan(merged(stored, {"method": "mcc"}, ()), 1) == plan("mcc", "fast")
 
 
+@pytest.mark.parametrize("method", ["mcc", "fixbi"])
+def test_auto_keeps_its_long_last_stage_after_another_method(method):
+    stored = plan(method, "fast").settings() | {"format_version": 1}
+    assert make_plan(merged(stored, {"method": "auto"}, ()), 1) == plan("auto", "fast")
+
+
+def test_a_flag_reaches_the_same_stages_with_a_stored_run_as_without():
+    stored = plan("mcc", "finetune").settings()
+    flags = {"temperature": 3, "learning_rate": 0.5, "steps": 7}
+    assert make_plan(merged(stored, flags, ()), 1) == plan("mcc", "finetune", **flags)
+
+
 def test_flags_override_a_stored_run():
     stored = {"format_version": 1, "task": "A-W", **plan("fixbi", "fast").settings()}
     shorter = merged(stored, {"steps": 5, "source": ("a",), "target": ("b",)}, ("mcc.weight=2",))

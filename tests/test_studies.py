@@ -5,10 +5,11 @@ from PIL import Image
 import keras_vda as vda
 from keras_vda import diagnostics
 from keras_vda.data.benchmarks import OFFICE31
+from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.fitting import StageFit
 from keras_vda.runs.plan import make_plan
 from keras_vda.studies import figures, formats, moons
-from keras_vda.studies.grid import Variant
+from keras_vda.studies.grid import Grid, Variant
 from keras_vda.studies.published import published
 from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.table import make_table
@@ -45,6 +46,18 @@ def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
     monkeypatch.setattr(StageFit, "_train", lambda *_: pytest.fail("It trained again."))
     assert table(1) == first
     assert len(read_csv(tmp_path / "table" / "runs.csv")) == 6
+
+
+@pytest.mark.parametrize("stored", ["mcc", "auto"])
+def test_a_stored_runs_settings_serve_the_rows_of_other_methods(stored, tmp_path):
+    def plan(method):
+        return make_plan({"method": method, "recipe": "fast", "batch_size": 8}, 1)
+
+    settings = plan(stored).settings() | {"format_version": 1, "task": "A-W"}
+    grid = Grid(tmp_path, settings, "mixval", None, vda.Progress())
+    for variant in plain("source-only", "mcc", "dann"):
+        found = Experiment(grid._settings(variant, {}, 0), None, None).draft
+        assert found == plan(variant.settings["method"])
 
 
 def test_means_spreads_and_published_rows_in_every_format():

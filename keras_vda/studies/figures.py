@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from scipy.special import entr, softmax
 
 from keras_vda.common import Array, Config
+from keras_vda.data.benchmarks import find_benchmark
 from keras_vda.data.rows import evenly_spaced
 from keras_vda.data.tasks import Images, images_of
 from keras_vda.errors import check_choice
@@ -188,7 +189,8 @@ def make_figures(
     for name in names:
         check_choice("figure", name, FIGURES)
     if not any(settings.get(key) for key in ("task", "source", "target")):
-        settings["task"] = "A-W"
+        tasks = find_benchmark(settings.get("dataset") or "office31").tasks("closed")
+        settings["task"] = tasks[0]
     score = score_name(settings.pop("select", None) or DEFAULT_SCORE)
     figures = Figures(Grid(out, settings, score, cache_dir, progress), settings.get("seed", 0))
     with RunDirectory(out).locked():

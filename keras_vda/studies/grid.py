@@ -22,11 +22,11 @@ from keras_vda.runs.auto import Auto
 from keras_vda.runs.checkpoints import read_history
 from keras_vda.runs.ensemble import Member
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.fitting import candidate_steps
 from keras_vda.runs.memory import release_memory
-from keras_vda.runs.plan import AUTO, Stage
+from keras_vda.runs.plan import AUTO, REFERENCE, Stage, setting_names
 from keras_vda.runs.progress import Progress
 from keras_vda.runs.stages import Trained, Trainer
+from keras_vda.runs.stepping import candidate_steps
 
 
 class Variant(NamedTuple):
@@ -130,8 +130,9 @@ class Grid:
             np.savez_compressed(scratch, score=score, predicted=predicted)
 
     def _settings(self, variant: Variant, task: Config, seed: int) -> Config:
-        stages = self.settings.get("stages") or {}
-        settings = self.settings | task | variant.settings | {"seed": seed}
+        shared = _for_method(self.settings, variant.settings["method"])
+        stages = shared.get("stages") or {}
+        settings = shared | task | variant.settings | {"seed": seed}
         return settings | {"stages": stages | variant.settings.get("stages", {})}
 
     def _checkpoint(self, experiment: Experiment, stage: Stage) -> Path:
@@ -142,3 +143,18 @@ class Grid:
 
     def _moment(self, checkpoint: Path, step: int) -> Path:
         return checkpoint.with_suffix("") / f"{step}.npz"
+
+
+def _for_method(settings: Config, method: str) -> Config:
+    """A stored run's settings, less those that only its own method has."""
+    stored = settings.get("method")
+    if "format_version" not in settings or stored in (None, method):
+        return settings
+    if stored == AUTO:  # its last stage is longer than the others
+        first = (settings.get("stages") or {}).get(REFERENCE, {})
+        settings = settings | {key: first[key] for key in first.keys() & {"steps"}}
+    own, other = (
+        set(setting_names(REFERENCE if each == AUTO else each)) for each in (stored, method)
+    )
+    dropped = own - other | {"stages", "preset", "baseline"}
+    return {key: value for key, value in settings.items() if key not in dropped}
