@@ -1,6 +1,7 @@
 """Measures `--method auto` on many shifts and class mixes. Repeat it to resume.
 
-Several copies with one --out share the work.
+Several copies with one --out share the work. --data-dir must hold
+office31/<domain>/images/, and the digits that `digits_accuracy.py` describes.
 """
 
 import hashlib

@@ -1,4 +1,7 @@
-"""MNIST to USPS through `model.fit`, over several seeds. KERAS_BACKEND chooses the backend."""
+"""MNIST to USPS through `model.fit`, over several seeds. KERAS_BACKEND chooses the backend.
+
+--data-dir must hold digits/mnist.npz and digits/usps.npz: uint8 images as `x`, labels as `y`.
+"""
 
 import statistics
 from collections import defaultdict

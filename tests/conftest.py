@@ -27,6 +27,14 @@ def data_dir():
     return Path(os.environ["KERAS_VDA_DATA"])
 
 
+@pytest.fixture
+def lists(data_dir):
+    """The benchmarks' usual list files."""
+    if not (data_dir / "lists").is_dir():
+        pytest.skip("KERAS_VDA_DATA has no lists/")
+    return data_dir / "lists"
+
+
 @pytest.fixture(scope="session")
 def studio(tmp_path_factory):
     """Settings for a whole run in a second or two, on coloured squares."""

@@ -260,12 +260,12 @@ def prepared(tfds, data_dir, name):
     return tfds.builder_from_directory(f"{data_dir}/{name}/1.0.0")
 
 
-def test_the_real_lists_and_images(data_dir, tmp_path):
+def test_the_real_lists_and_images(data_dir, lists, tmp_path):
     (source,), (target,), _ = BenchmarkFiles(OFFICE31, data_dir, pytest.fail).read_task("A-W", True)
     assert (len(source), len(target), len(set(target.labels))) == (2817, 295, 10)
 
     def paths(name):
-        lines = (data_dir / "lists" / name).read_text().splitlines()
+        lines = (lists / name).read_text().splitlines()
         return {line.rpartition(" ")[0].partition("/images/")[2] for line in lines}
 
     for path in paths("officehome_art.txt"):

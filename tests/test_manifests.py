@@ -77,8 +77,8 @@ def test_a_huge_manifest_is_refused(read, monkeypatch):
         read("a.txt", f"{A} x\n")
 
 
-def test_the_fields_own_list_matches_its_folder(data_dir):
-    listed = read_domain(data_dir / "lists" / "office31_webcam.txt", data_dir / "office31")
+def test_the_fields_own_list_matches_its_folder(data_dir, lists):
+    listed = read_domain(lists / "office31_webcam.txt", data_dir / "office31")
     walked = read_domain(data_dir / "office31" / "webcam")
     rows = [sorted(zip(domain.paths, domain.labels, strict=True)) for domain in (listed, walked)]
     assert rows[0] == rows[1] and len(listed) == 795

@@ -1,4 +1,4 @@
-"""Figures. The report's draw no text of a user's, which only the browser has the fonts for."""
+"""Figures. The report's hold none of a user's text, since only the browser has every font."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

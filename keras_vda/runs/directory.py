@@ -10,7 +10,7 @@ from filelock import FileLock, Timeout
 
 from keras_vda.common import Config
 from keras_vda.errors import InputError
-from keras_vda.files import SCRATCH_PREFIX
+from keras_vda.files import SCRATCH_PREFIX, remove
 
 FORMAT_VERSION = 1
 # An unfinished run may go on after its images have moved, or their labels have been mended.
@@ -96,10 +96,7 @@ class RunDirectory:
     def clear(self) -> None:
         """Remove the run's own files, and nothing that the user put beside them."""
         for path in self._own_paths():
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+            remove(path)
 
     def _own_paths(self) -> list[Path]:
         # If clearing is cut short, what remains is neither finished nor ownerless.

@@ -81,7 +81,9 @@ def carry_out(
         raise InputError("--overwrite would remove the --baseline run. Choose another --out.")
     if directory.holds(config, overwrite) and directory.finished:
         if not shared_checkpoints:
-            progress.note("This run is already finished; --overwrite trains it again.")
+            progress.note(
+                f"This run is already finished; --method {plan.method} --overwrite trains it again."
+            )
         return load_run(out)
 
     progress.note(f"Writing to {out}")
@@ -103,7 +105,7 @@ def carry_out(
 
 
 def _holds_mcc(out: Path) -> bool:
-    """A command without a method may have begun this run, when MCC was the default."""
+    """A command without a method goes on with an MCC run, since it may have begun it."""
     directory = RunDirectory(out)
     return directory.config.exists() and directory.read_config().get("method") == "mcc"
 

@@ -1,6 +1,5 @@
 """The search directory, and the record of each candidate in it."""
 
-import shutil
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.errors import InputError
-from keras_vda.files import replacing, write_json
+from keras_vda.files import remove, replacing, write_json
 from keras_vda.reporting.outcome import read_scores, stored_scores
 from keras_vda.runs.directory import MOVABLE, NEVER_COMPARED, differences, read_json, read_versioned
 
@@ -61,10 +60,7 @@ class SearchDirectory:
 
     def clear(self) -> None:
         for path in self._own_paths():
-            if path.is_dir():
-                shutil.rmtree(path)
-            else:
-                path.unlink(missing_ok=True)
+            remove(path)
 
     def record(self, candidate: Candidate, predictions: Array | None) -> None:
         if predictions is not None:
