@@ -33,12 +33,27 @@ RELEASES = {1: "71111708b06862884bde1a730dc4616d0d10bf8f"}
 # One backend writes, so that the others also open what is not their own. torch compiles nothing.
 WRITER = "torch"
 WRITE = "import pathlib, tests.test_stored as t; t.store(pathlib.Path('samples').resolve())"
+# Version 1's first release had no `auto`. This one's may choose otherwise, but its runs must open.
+AUTO_RELEASE = "fd39c6cf697caaf8716f031033ea05a2f791007e"
+WRITE_AUTO = """
+import contextlib, pathlib, tests.test_stored as t
+folder = pathlib.Path("samples")
+t.write_domain(folder / "source"), t.write_domain(folder / "target", seed=1, haze=60)
+t.tiny_backbone().save(folder / "backbone.keras")
+for out, stop in {"finished": None, "early": "mcc-strong", "late": "auto"}.items():
+    with contextlib.suppress(KeyboardInterrupt):
+        t.train(folder, out, lambda *sides, method, **rest: t.vda.train(*sides, **rest),
+                progress=t.StopAt(stop, 3))
+"""
 
 
 @pytest.fixture(scope="session", params=range(1, FORMAT_VERSION + 1), ids="v{}".format)
 def stored(request):
     """The samples of one format version, kept in pytest's cache."""
-    commit = RELEASES[request.param]
+    return written_by(RELEASES[request.param], WRITE, request)
+
+
+def written_by(commit, program, request):
     if not shutil.which("git") or subprocess.call(["git", "cat-file", "-e", commit], cwd=ROOT):
         pytest.skip("earlier releases come from the git history, which this copy lacks")
     release = request.config.cache.mkdir(f"release-{commit}")
@@ -49,7 +64,7 @@ def stored(request):
             subprocess.run(["git", "archive", "-o", archive, commit], cwd=ROOT, check=True)
             shutil.unpack_archive(archive, release)
             variables = os.environ | {"KERAS_BACKEND": WRITER, "KERAS_VDA_CACHE": "cache"}
-            subprocess.run([sys.executable, "-c", WRITE], cwd=release, env=variables, check=True)
+            subprocess.run([sys.executable, "-c", program], cwd=release, env=variables, check=True)
             (release / "done").touch()
     return release / "samples"
 
@@ -58,7 +73,7 @@ def train(folder, out, how=vda.train, **options):
     backbone = keras.saving.load_model(folder / "backbone.keras")
     sides = (folder / "source", folder / "target")
     small = {"image_size": 16, "bottleneck": 4, "steps": 6, "batch_size": 4}
-    return how(*sides, method="fixbi", backbone=backbone, out=folder / out, **small, **options)
+    return how(*sides, backbone=backbone, out=folder / out, **{"method": "fixbi"} | small | options)
 
 
 def trained_further(model):
@@ -88,6 +103,19 @@ def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(stored, tmp_path,
     for run in runs:
         found = [each.confidence for each in run.predict(folder / "target")]
         np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.once
+def test_an_auto_run_predicts_and_unfinished_ones_go_on(request, tmp_path, no_report):
+    folder = shutil.copytree(written_by(AUTO_RELEASE, WRITE_AUTO, request), tmp_path / "samples")
+    finished = vda.load_run(folder / "finished")
+    expected = [float(row["confidence"]) for row in read_csv(finished.directory.predictions)]
+    found = [each.confidence for each in finished.predict(folder / "target")]
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    if keras.backend.backend() == WRITER:
+        for out, whole_stages in (("early", 3), ("late", 5)):
+            metrics = train(folder, out, method="auto").metrics
+            assert metrics["resumed_from_step"] > 6 * whole_stages
 
 
 def test_a_search_predicts_and_takes_more_trials(stored, tmp_path, no_report):
