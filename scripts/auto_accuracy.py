@@ -86,6 +86,7 @@ def measure(experiment: Experiment, file: Path) -> None:
     truth = dict(zip(images_of(task.targets).digests, task.labels(task.targets), strict=True))
     labels = [truth[digest] for digest in target.digests]
     found |= {"labels": np.array(labels), "signs": decision.signs}
+    found["coherence_gain"] = np.array(decision.coherence_gain)
     found["chosen"] = decision.labels.argmax(axis=1)
     with replacing(file) as scratch:
         np.savez(scratch, allow_pickle=False, estimate=decision.estimate, **found)

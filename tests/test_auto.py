@@ -3,8 +3,9 @@
 import keras
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.special import softmax
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import calinski_harabasz_score, roc_auc_score
 
 import keras_vda as vda
 from keras_vda.auto.alignment import align
@@ -15,11 +16,13 @@ from keras_vda.auto.confidence import (
     temperature_for,
     tempered,
 )
-from keras_vda.auto.decision import reason_for
+from keras_vda.auto.decision import Decision, reason_for
 from keras_vda.auto.mixing import mix
 from keras_vda.auto.moves import without_doubtful_moves
 from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.outlines import outlines
 from keras_vda.auto.presence import classes_present
+from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.auto import Auto
 from keras_vda.runs.experiment import Experiment
 from tests.samples import COLORS, assert_same_weights, read_csv, write_domain
@@ -152,11 +155,40 @@ def test_mcc_is_outvoted_where_it_evens_out_classes_and_wins_where_it_mends_them
     np.testing.assert_equal(mixture.probabilities.argmax(axis=1), lopsided)
     assert (mixture.mcc_weight, reason_for(near, everything, mixture)) == (0, "adapting hurt")
 
-    near = neighborhood(even)
-    mixture = mix(near, sure_of(lopsided), sure_of(lopsided), sure_of(even))
-    np.testing.assert_equal(mixture.probabilities.argmax(axis=1), even)
+    truth = np.arange(240) % CLASSES
+    near, strayed = neighborhood(truth), sure_of(np.where(np.arange(240) % 11, truth, 0))
+    mixture = mix(near, strayed, strayed, sure_of(truth))
+    np.testing.assert_equal(mixture.probabilities.argmax(axis=1), truth)
     np.testing.assert_allclose(mixture.probabilities.sum(axis=1), 1)
     assert reason_for(near, everything, mixture) == "all classes"
+
+
+def test_mcc_counts_more_among_many_classes():
+    truth = np.arange(120) % 2
+    near = Neighborhood(clusters(truth, 0), truth, clusters(truth, 1, shift=1))
+    weights = [mix(near, *[np.eye(count)[truth]] * 3).mcc_weight for count in (2, 8, 32, 300)]
+    assert weights == pytest.approx([0.24, 0.52, 0.8, 0.8])
+
+
+def test_source_only_loses_its_vote_when_the_alignment_overturns_it():
+    truth = np.arange(120) % CLASSES
+    near, right = neighborhood(truth), sure_of(truth)
+    sound, misled = (mix(near, each, right, right) for each in (right, sure_of(truth * 0)))
+    assert sound.unadapted_weight == pytest.approx((1 - sound.mcc_weight) / 2)
+    assert misled.unadapted_weight == 0
+    np.testing.assert_allclose(misled.probabilities, right)
+
+
+def test_outlines_tell_an_edges_place_and_direction_but_not_its_sign():
+    edge = np.tile(255.0 * (np.arange(32) > 7), (32, 1))
+    found, negative, turned, blank = outlines(np.stack([edge, 255 - edge, edge.T, 0 * edge]))
+    np.testing.assert_allclose(found, negative, atol=1e-6)
+    assert np.linalg.norm(found) == pytest.approx(1) and not blank.any()
+    for described, place in ((found, (1, 0)), (turned, (0, 4))):
+        across, direction = place
+        energy = described.reshape(6, 6, 8) ** 2
+        assert energy.sum(axis=(0, 1)).argmax() == direction
+        assert energy.sum(axis=(1 - across, 2)).argmax() == 1
 
 
 @pytest.mark.parametrize("shift", [0, 1, 5])
@@ -204,6 +236,37 @@ def test_the_chances_follow_the_truth():
         assert chances.mean() == pytest.approx(right.mean(), abs=0.2)
 
 
+def test_the_signs_of_the_targets_shape_are_those_of_their_definitions():
+    truth = np.repeat([0, 1, 3], [50, 20, 10])
+    near = neighborhood(truth)
+    signs = dict(zip(COEFFICIENTS, signs_of_truth(near, *[sure_of(truth)] * 2).T, strict=True))
+    centers = np.array([near.target[truth == each].mean(axis=0) for each in (0, 1, 3)])
+    own, rival, _ = np.sort(np.linalg.norm(near.target[:, None] - centers, axis=2)).T
+    np.testing.assert_allclose(signs["silhouette"], 1 - own / rival, atol=1e-6)
+    ratio = calinski_harabasz_score(near.target, truth) * 2 / 77  # between over within
+    assert signs["spread between classes"][0] == pytest.approx(ratio / (1 + ratio))
+    spreads = [np.trace(np.cov(rows.T, bias=True)) for rows in (near.target, near.source)]
+    assert signs["target's spread"][0] == pytest.approx(np.log(spreads[0] / spreads[1]))
+
+
+@pytest.mark.parametrize("rows", [1, 2, 30])
+def test_the_signs_are_finite_for_images_that_are_all_alike(rows):
+    near = Neighborhood(np.ones((CLASSES, 4)), np.arange(CLASSES), np.ones((rows, 4)))
+    assert np.isfinite(signs_of_truth(near, *[sure_of(np.arange(rows) % 2)] * 2)).all()
+
+
+def test_the_explanation_names_dropped_classes_and_only_those_who_voted():
+    def explanation(reason, chosen, weight):
+        found = (np.array([True, False, True]), None, {}, chosen, None)
+        signs = np.zeros((1, len(COEFFICIENTS)))
+        return Decision(reason, 1, *found, signs, weight).explanation(["a", "b", "c"])
+
+    poor = explanation("poor features", ["source-only", "aligned", "mcc-strong"], 0.9)
+    assert all(part in poor for part in ("many errors", "(a, c)", "source-only", "90 % of the"))
+    alone = explanation("some classes", ["aligned"], 0)
+    assert "(a, c)" in alone and "vote" not in alone and "source-only" not in alone
+
+
 def test_tempering_sets_each_confidence_and_changes_no_class():
     rng = np.random.default_rng(0)
     sure, chances = softmax(rng.normal(0, 3, (50, CLASSES)), axis=1), rng.uniform(0.2, 0.5, 50)
@@ -226,7 +289,7 @@ def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_pa
     assert (run.config["method"], run.metrics["target_accuracy"]) == ("auto", 100)
     assert auto["class_shares"] == {"blue": 0.5, "green": 0, "red": 0.5}
     assert auto["classes_present"] == ["blue", "red"]
-    assert "2 of the 3 classes (blue, red)" in auto["text"]
+    assert "2 of the 3 classes (blue, red)" in auto["text"] and not auto["outlines"]
 
     stored = [float(row["confidence"]) for row in read_csv(run.directory.predictions)]
     assert 100 * np.mean(stored) == pytest.approx(auto["estimated_accuracy"], abs=0.1)
@@ -243,6 +306,40 @@ def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
     metrics = train(target=target / "red").metrics
     assert (metrics["auto"]["classes_present"], metrics["warnings"]) == (["red"], [])
     assert metrics["verdict"]["headline"] == "Adaptation changed no prediction."
+
+
+def test_a_target_that_auto_narrows_to_one_class_is_not_called_hurt(studio, tmp_path):
+    target = write_domain(tmp_path / "one", 1, count=20, colors={"red": COLORS["red"]}) / "red"
+    task = Experiment(studio | {"target": str(target)}, None, vda.Progress()).task
+    after, before = np.eye(3)[[2] * 20], np.eye(3)[[2] * 14 + [0] * 6]
+    snapshots = [
+        Snapshot(each, each[:0], each[:0], {"neighbor_agreement": score})
+        for each, score in ((after, -np.inf), (before, 0.2))
+    ]
+    found = (np.arange(20), {}, [], after, np.zeros((20, len(COEFFICIENTS))))
+    for gain, result in ((0.3, "probably helped"), (-0.3, "unknown")):
+        decision = Decision("some classes", 1, after[0] > 0, *found, coherence_gain=gain)
+        assert (
+            Outcome(task, *snapshots, None, [], decision).metrics()["verdict"]["result"] == result
+        )
+
+
+def test_outlines_label_shapes_that_the_backbone_confuses(train, tmp_path):
+    def write_bars(side, seed, ink):
+        rng = np.random.default_rng(seed)
+        for name, row in (("high", 3), ("middle", 7), ("low", 11)):
+            (tmp_path / side / name).mkdir(parents=True)
+            for i in range(12):
+                pixels = rng.normal(128, 4, (16, 16))
+                pixels[row : row + 2] += ink * rng.uniform(0.6, 1)
+                Image.fromarray(pixels.astype("uint8")).save(tmp_path / side / name / f"{i}.png")
+        return tmp_path / side
+
+    run = train(source=write_bars("bright", 0, 100), target=write_bars("dark", 1, -100))
+    auto = run.metrics["auto"]
+    assert auto["outlines"] and "outlines" in auto["text"]
+    assert auto["candidate_accuracies"]["source-only"] < 60
+    assert auto["candidate_accuracies"]["aligned"] == 100
 
 
 def test_without_a_shift_nothing_is_adapted(train, tmp_path):

@@ -2,71 +2,86 @@
 
 import numpy as np
 from scipy.special import expit, logit, softmax
+from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.preprocessing import normalize
 
-from keras_vda.auto.neighborhood import (
-    Neighborhood,
-    beyond_chance,
-    class_centers,
-    likeness_to_classes,
-)
+from keras_vda.auto.neighborhood import Neighborhood, class_centers, likeness_to_classes
 from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`. `scripts/auto_accuracy.py --fit` fits one afresh.
 COEFFICIENTS = {
-    "sureness": 0.45,
-    "MCC's support": 1.36,
-    "lead": 0.36,
-    "aligned lead": 0.46,
-    "class's agreement": 1.51,
-    "class's familiarity": 4.53,
-    "class's size": -0.72,
-    "MCC's mean support": 2.87,
-    "source-only's mean support": -2.75,
-    "images for each class": -0.35,
+    "sureness": 0.59,
+    "aligned lead": 0.65,
+    "silhouette": 2.13,
+    "source neighbours": -1.54,
+    "class's familiarity": 4.36,
+    "class's size": -0.63,
+    "MCC's mean support": 1.24,
+    "source-only's mean support": -1.06,
+    "alignment's mean support": 6.11,
+    "alignment's share of the choices": -3.97,
+    "target's spread": 1.61,
+    "spread between classes": 0.79,
 }
-INTERCEPT = -1.89
-AMPLE_IMAGES = 100  # for each class: the formula was fitted on no larger targets
+INTERCEPT = -2.40
+LEAST_SPREAD = 0.05  # of the source's
 ESTIMATE_ERROR = 6.0  # points, on average; `docs/results.md` has the measurement
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
 
 
 def signs_of_truth(
-    near: Neighborhood, unadapted: Array, chosen: Array, mcc: Array | None = None
+    near: Neighborhood,
+    unadapted: Array,
+    chosen: Array,
+    mcc: Array | None = None,
+    aligned: Array | None = None,
 ) -> Array:
     """For each target image, a row of numbers that speak for or against its chosen class.
 
-    Args:
-        mcc: MCC's probabilities, if it was trained.
+    Source-only stands in for `mcc` and `aligned` where there was no shift to adapt to.
     """
+    mcc, aligned = (unadapted if each is None else each for each in (mcc, aligned))
     (count, num_classes), classes = chosen.shape, chosen.argmax(axis=1)
     own, sizes = (np.arange(count), classes), np.bincount(classes)[classes]
-
-    def class_mean(values: Array) -> Array:
-        return np.bincount(classes, values)[classes] / sizes
-
     offset = (near.target - class_centers(near.source, near.labels, num_classes)[classes]).mean(0)
-    likeness, aligned_likeness = (
-        likeness_to_classes(rows, near.source, near.labels, num_classes)
-        for rows in (near.target, normalize(near.target - offset))
+    likeness = likeness_to_classes(
+        normalize(near.target - offset), near.source, near.labels, num_classes
     )
-    mcc_support = near.smoothed(unadapted if mcc is None else mcc)[own]
     # Without its offset, even a target that is all one blur lands on a class's centre.
-    familiarity = (1 - near.strangeness()) * near.familiarity(aligned_likeness[own])
+    familiarity = (1 - near.strangeness()) * near.familiarity(likeness[own])
+    spread, source_spread = (max(_spread(rows), 1e-9) for rows in (near.target, near.source))
+    centers = class_centers(near.target, classes, num_classes)
     signs = {
         "sureness": logit(chosen[own].clip(1e-3, 1 - 1e-3)),
-        "MCC's support": mcc_support,
-        "lead": _lead(likeness, classes),
-        "aligned lead": _lead(aligned_likeness, classes),
-        "class's agreement": beyond_chance(class_mean(near.agreement(chosen)), sizes / count),
-        "class's familiarity": class_mean(familiarity),
+        "aligned lead": _lead(likeness, classes),
+        "silhouette": _silhouette(near.target, centers, classes),
+        "source neighbours": near.source_neighbors(),
+        "class's familiarity": np.bincount(classes, familiarity)[classes] / sizes,
         "class's size": np.log(sizes / sizes.mean()),
-        "MCC's mean support": mcc_support.mean(),
+        "MCC's mean support": near.smoothed(mcc)[own].mean(),
         "source-only's mean support": near.smoothed(unadapted)[own].mean(),
-        "images for each class": np.log(min(count / num_classes, AMPLE_IMAGES)),
+        "alignment's mean support": aligned[own].mean(),
+        "alignment's share of the choices": (aligned.argmax(axis=1) == classes).mean(),
+        "target's spread": np.log(np.clip(spread / source_spread, LEAST_SPREAD, 1)),
+        "spread between classes": _spread(centers[classes]) / spread,
     }
     return np.stack(np.broadcast_arrays(*(signs[name] for name in COEFFICIENTS)), axis=1)
+
+
+def _spread(rows: Array) -> float:
+    return float(rows.var(axis=0, dtype="float64").sum())
+
+
+def _silhouette(rows: Array, centers: Array, classes: Array) -> Array:
+    """1 at the own class's centre, and 0 midway to another's or with nothing to compare."""
+    sizes, own = np.bincount(classes, minlength=len(centers)), (np.arange(len(rows)), classes)
+    distances = euclidean_distances(rows, centers)
+    to_own = distances[own]
+    distances[own] = distances[:, sizes == 0] = np.inf
+    to_rival = distances.min(axis=1)
+    comparable = np.isfinite(to_rival) & (sizes[classes] > 1)
+    return np.where(comparable, 1 - to_own / np.maximum(to_rival, to_own / 2 + 1e-6), 0)
 
 
 def _lead(likeness: Array, classes: Array) -> Array:

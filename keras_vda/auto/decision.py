@@ -1,6 +1,6 @@
 """What `auto` chose, and why, in plain words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -14,26 +14,17 @@ Reason: TypeAlias = Literal[
     "no shift", "all classes", "some classes", "adapting hurt", "poor features"
 ]
 
-_ALIGNED = "a match of the target to the source's class centres"
-_MIXED = f"MCC ({{weight}} % of the vote) with source-only and {_ALIGNED}"
-_EXPLANATIONS: dict[Reason, str] = {
+_FINDINGS: dict[Reason, str] = {
     "no shift": "The target looks like the source, so auto kept to source-only.",
-    "all classes": (
-        "The target differs from the source, and no class is clearly absent from it, so auto "
-        f"combined {_MIXED}."
-    ),
-    "some classes": (
-        "The target seems to hold {count} of the {total} classes ({names}). MCC would fill the "
-        f"others, so auto left those out of its training, and combined {_MIXED}."
-    ),
+    "all classes": "The target differs from the source, and no class is clearly absent from it.",
+    "some classes": "The target differs from the source.",
     "adapting hurt": (
-        "MCC split images that look alike among several classes, or evened out classes that seem "
-        f"uneven, so auto left it out, and combined source-only with {_ALIGNED}."
+        "The target differs from the source. MCC split images that look alike among several "
+        "classes, or evened out classes that seem uneven, so auto left it out."
     ),
     "poor features": (
         "The backbone's features hardly tell the target's classes apart, so auto could not check "
-        "its candidates. Expect many errors, and try another --backbone or --recipe finetune. It "
-        f"combined {_MIXED}."
+        "its candidates. Expect many errors, and try another --backbone or --recipe finetune."
     ),
 }
 
@@ -59,6 +50,8 @@ class Decision(NamedTuple):
     labels: Array  # the soft labels that the classifier learns
     signs: Array  # for each image, what speaks for its label
     mcc_weight: float = 0.0
+    outlines: bool = False  # whether they joined the backbone's features
+    coherence_gain: float = 0.0  # of the labels over source-only's, in `Neighborhood.coherence`
 
     @property
     def estimate(self) -> float:
@@ -66,16 +59,29 @@ class Decision(NamedTuple):
         return float(chances_of_being_right(self.signs).mean())
 
     def explanation(self, class_names: Sequence[str]) -> str:
-        names = list(compress(class_names, self.present))
-        estimate = min(round(100 * self.estimate), 99)
-        why = _EXPLANATIONS[self.reason].format(
-            count=len(names),
-            total=len(class_names),
-            names=abridged(names),
-            weight=round(100 * self.mcc_weight),
-        )
-        return (
-            f"{why} It smoothed the predictions over similar images and trained one classifier on "
-            f"them. Estimated target accuracy: {estimate} %; in our tests such estimates "
-            f"were off by {ESTIMATE_ERROR:.0f} points on average, and at times by 50."
+        return " ".join(self._sentences(class_names))
+
+    def _sentences(self, class_names: Sequence[str]) -> Iterator[str]:
+        yield _FINDINGS[self.reason]
+        if not self.present.all():
+            names = list(compress(class_names, self.present))
+            yield (
+                f"The target seems to hold {len(names)} of the {len(class_names)} classes "
+                f"({abridged(names)}). MCC would fill the others, so it was trained without them."
+            )
+        if self.outlines:
+            yield (
+                "The images' outlines tell the source's classes apart better than the backbone "
+                "does, so auto compared images by both."
+            )
+        if self.reason != "no shift":
+            voters = ["a match of the target to the source's class centres"]
+            voters += ["source-only"] * ("source-only" in self.chosen)
+            voters += [f"MCC ({100 * self.mcc_weight:.0f} % of the vote)"] * (self.mcc_weight > 0)
+            yield f"Auto relied on {' and on '.join(voters)}."
+        yield (
+            "One classifier was trained on its predictions, smoothed over similar images. "
+            f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. On new kinds of "
+            f"shift, such estimates were off by {ESTIMATE_ERROR:.0f} points on average, and at "
+            "times by 50."
         )

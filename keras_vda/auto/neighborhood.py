@@ -11,7 +11,7 @@ from keras_vda.common import Array
 NEIGHBORS = 7
 SOURCE_NEIGHBORS = 3
 SMOOTHING_ROUNDS = 15
-MAX_SMOOTHING = 0.9
+MAX_SMOOTHING = 0.9  # where agreement is not looked at
 FULL_SMOOTHING = 0.99  # only where all neighbours agree
 BLENDING, BLENDING_ROUNDS = 0.8, 3
 COHERENT = 0.55  # below this agreement, neighbours say little about classes
@@ -71,10 +71,17 @@ class Neighborhood:
         around = np.concatenate([classes, self.labels])[self._nearest]
         return (around == classes[:, None]).mean(axis=1)
 
-    def believes(self, probabilities: Array) -> bool:
-        """Whether neighbours agree well beyond chance, as they do not for a collapsed model."""
+    def source_neighbors(self) -> Array:
+        """For each target image, the share of its neighbours that are of the source."""
+        return (self._nearest >= len(self.target)).mean(axis=1)
+
+    def coherence(self, probabilities: Array) -> float:
+        """The mean agreement beyond chance, which is low for a model that has collapsed."""
         chance = (np.bincount(probabilities.argmax(axis=1)) ** 2).sum() / len(probabilities) ** 2
-        return bool(beyond_chance(self.agreement(probabilities).mean(), chance) >= COHERENT)
+        return float(beyond_chance(self.agreement(probabilities).mean(), chance))
+
+    def believes(self, probabilities: Array) -> bool:
+        return self.coherence(probabilities) >= COHERENT
 
     def familiarity(self, likeness: Array) -> Array:
         """For each likeness, the share of source images that are less like their neighbours."""

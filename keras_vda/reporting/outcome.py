@@ -118,6 +118,7 @@ class Outcome:
             "reason": decision.reason,
             "chosen": decision.chosen,
             "mcc_weight": round(decision.mcc_weight, 3),
+            "outlines": decision.outlines,
             "shift": round(decision.shift, 3),
             "estimated_accuracy": round(100 * decision.estimate, 1),
             "classes_present": [names[index] for index in np.flatnonzero(decision.present)],
@@ -225,20 +226,27 @@ class Outcome:
         if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():
             detail = "It classifies the target just as source-only does."
             return _verdict("unknown", "Adaptation changed no prediction.", detail)
+        gain, because = self._gain_without_labels()
+        changed = f"It changed the class of {self._scores()['changed_share']:.0%} of the images"
+        detail = f"There are no target labels. {changed}{because}. {advice}"
+        if gain > TELLING_DIFFERENCE:
+            return _verdict("probably helped", "Adaptation probably helped.", detail)
+        if gain < -TELLING_DIFFERENCE:
+            return _verdict("probably hurt", "Adaptation probably hurt.", detail)
+        return _verdict("unknown", "It is not known whether adaptation helped.", detail)
+
+    def _gain_without_labels(self) -> tuple[float, str]:
+        """And a clause that says where it comes from."""
+        if self.decision:
+            # The default score knows no outlines, and takes a target of few classes for a collapse.
+            # Nor is a loss telling here: a sound correction can split a cluster of look-alikes.
+            gain = max(self.decision.coherence_gain, 0)
+            return gain, ", and look-alikes now agree more often" * (gain > TELLING_DIFFERENCE)
         had, has = (
             s.scores.get(DEFAULT_SCORE, DISQUALIFIED) for s in (self.reference, self.adapted)
         )
-        changed = f"It changed the class of {self._scores()['changed_share']:.0%} of the images"
-        if np.isfinite([had, has]).all():
-            changed += (
-                f", and the label-free score {DEFAULT_SCORE} went from {had:.3f} to {has:.3f}"
-            )
-        detail = f"There are no target labels. {changed}. {advice}"
-        if has > had + TELLING_DIFFERENCE:
-            return _verdict("probably helped", "Adaptation probably helped.", detail)
-        if has < had - TELLING_DIFFERENCE:
-            return _verdict("probably hurt", "Adaptation probably hurt.", detail)
-        return _verdict("unknown", "It is not known whether adaptation helped.", detail)
+        because = f", and the label-free score {DEFAULT_SCORE} went from {had:.3f} to {has:.3f}"
+        return has - had, because if np.isfinite([had, has]).all() else ""
 
 
 def stored_scores(scores: dict[str, float], prefix: str = "") -> Config:

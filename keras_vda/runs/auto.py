@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from keras_vda.auto.alignment import align
 from keras_vda.auto.confidence import (
@@ -15,16 +16,18 @@ from keras_vda.auto.confidence import (
 from keras_vda.auto.decision import Decision, Reason, reason_for
 from keras_vda.auto.mixing import Mixture, mix
 from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.outlines import purity, read_outlines
 from keras_vda.auto.presence import classes_present
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
-from keras_vda.data.tasks import TrainingData
+from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.runs.ensemble import Member
 from keras_vda.runs.plan import AUTO, PLAIN_MCC, REFERENCE, STRONG_MCC, Stage
 from keras_vda.runs.stages import Trained, Trainer
 from keras_vda.selection.evidence import MAX_ROWS
 
 SHIFTED = 0.6  # in `Neighborhood.shift`
+OUTLINES_TRIED = 500  # source images; each is decoded again
 ALIGNED = "aligned"  # the candidate that needs no stage
 
 Fit = Callable[[Trainer, Stage, Member | None], Trained]
@@ -56,10 +59,12 @@ class Auto:
 
     def _decide(self) -> Decision:
         unadapted = self._predictions(REFERENCE, self.data)
-        near, candidates = self._neighborhood(), {REFERENCE: unadapted}
+        outlined = self._outlines_help()
+        near, candidates = self._neighborhood(outlined), {REFERENCE: unadapted}
         shift, present = near.shift(), np.ones(self.data.num_classes, bool)
         reason: Reason = "no shift"
-        chosen, mcc, mixture = [REFERENCE], None, Mixture(unadapted, mcc_weight=0)
+        chosen: list[str] = []
+        mcc, mixture = None, Mixture(unadapted, 0, unadapted_weight=1)
         if shift >= SHIFTED:
             candidates[ALIGNED] = align(near, unadapted)
             candidates |= {name: self._predictions(name, self.data) for name in PLAIN_MCC}
@@ -70,16 +75,41 @@ class Auto:
             mcc = np.mean([candidates[name] for name in heads], axis=0)
             mixture = mix(near, unadapted, candidates[ALIGNED], mcc)
             reason = reason_for(near, present, mixture)
-            chosen += [ALIGNED, *(heads if mixture.mcc_weight else ())]
+            chosen = [ALIGNED, *(heads if mixture.mcc_weight else ())]
         smoothed = near.smoothed_with_care(mixture.probabilities)
-        signs = signs_of_truth(near, unadapted, smoothed, mcc)
+        signs = signs_of_truth(near, unadapted, smoothed, mcc, candidates.get(ALIGNED))
         # Only half of the doubt: the head would not keep to the classes of flatter labels.
         labels = tempered(smoothed, (1 + chances_of_being_right(signs)) / 2).astype("float32")
-        found = (self._rows, candidates, chosen, labels, signs)
-        return Decision(reason, shift, present, *found, mixture.mcc_weight)
+        return Decision(
+            reason,
+            shift,
+            present,
+            self._rows,
+            candidates,
+            [REFERENCE, *chosen] if mixture.unadapted_weight else chosen,
+            labels,
+            signs,
+            mixture.mcc_weight,
+            outlined,
+            coherence_gain=near.coherence(labels) - near.coherence(unadapted),
+        )
 
-    def _neighborhood(self) -> Neighborhood:
-        labels, features = self.data.source_labels, self.trainer.pretrained_features
+    def _outlines_help(self) -> bool:
+        """Whether they group the source's classes better than the backbone does."""
+        rows = evenly_spaced(len(self.data.source), OUTLINES_TRIED)
+        images, labels = self.data.source.take(rows), self.data.source_labels[rows]
+        by_backbone = purity(self.trainer.pretrained_features(images), labels)
+        return purity(read_outlines(images.paths, self.trainer.plan.view), labels) > by_backbone
+
+    def _neighborhood(self, outlined: bool) -> Neighborhood:
+        def features(images: Images) -> Array:
+            found = self.trainer.pretrained_features(images)
+            if not outlined:
+                return found
+            outlines = read_outlines(images.paths, self.trainer.plan.view)
+            return np.hstack([normalize(found), outlines])
+
+        labels = self.data.source_labels
         first_of_each_class = np.unique(labels, return_index=True)[1]
         rows = np.union1d(evenly_spaced(len(labels), MAX_ROWS), first_of_each_class)
         source = features(self.data.source.take(rows))

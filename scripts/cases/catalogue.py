@@ -151,28 +151,47 @@ DEVELOPMENT = {
         Case("dslr", "amazon2+fence", classes=4, tail=6),
         Case("webcam", "dslr+ripple", images=80),
     ],
+    "fifth round": [
+        Case("amazon", "dslr+jigsaw"),
+        Case("webcam", "dslr+dither"),
+        Case("amazon", "dslr+emboss"),
+        Case("webcam", "dslr+distant"),
+        Case("amazon", "dslr+dither", kept=10),
+        Case("webcam", "dslr+jigsaw", kept=6),
+        Case("amazon", "dslr+distant", kept=16),
+        Case("webcam", "dslr+emboss", tail=15),
+        Case("amazon", "dslr+dither", classes=7),
+        Case("amazon", "dslr+distant", classes=7, tail=8),
+        Case("amazon", "dslr+emboss", classes=4, tail=6),
+        Case("amazon", "dslr+jigsaw", images=80),
+    ],
 }
 
 # Kinds of shift that no other case has. They were first scored when the design was final.
 SET_ASIDE = [
-    Case("amazon", "dslr+jigsaw"),
-    Case("webcam", "dslr+dither"),
-    Case("amazon", "dslr+emboss"),
-    Case("webcam", "dslr+distant"),
-    Case("amazon", "dslr+dither", kept=10),
-    Case("webcam", "dslr+jigsaw", kept=6),
-    Case("amazon", "dslr+distant", kept=16),
-    Case("webcam", "dslr+emboss", tail=15),
-    Case("amazon", "dslr+dither", classes=7),
-    Case("amazon", "dslr+distant", classes=7, tail=8),
-    Case("amazon", "dslr+emboss", classes=4, tail=6),
-    Case("amazon", "dslr+jigsaw", images=80),
+    Case("amazon", "dslr+shake"),
+    Case("webcam", "dslr+paint"),
+    Case("amazon", "dslr+glare"),
+    Case("amazon", "dslr+clouds"),
+    Case("usps", "mnist+clouds"),
+    Case("printed", "mnist+scatter"),
+    Case("amazon", "dslr+paint", kept=10),
+    Case("webcam", "dslr+shake", kept=6),
+    Case("usps", "mnist+scatter", kept=5),
+    Case("webcam", "dslr+clouds", tail=15),
+    Case("handwritten", "mnist+clouds", tail=10),
+    Case("amazon", "dslr+paint", classes=7),
+    Case("amazon", "dslr+shake", classes=7, tail=8),
+    Case("amazon", "dslr+clouds", classes=4, tail=6),
+    Case("webcam", "dslr+glare", classes=5, tail=4),
+    Case("amazon", "dslr+shake", images=80),
 ]
 
 
 def drawn(count: int) -> list[Case]:
     """Random cases from the domains of the first rounds. No image is on both of their sides."""
-    rounds = [cases for kind, cases in DEVELOPMENT.items() if kind != "fourth round"]
+    later = ("fourth round", "fifth round")
+    rounds = [cases for kind, cases in DEVELOPMENT.items() if kind not in later]
     targets = sorted({case.target for cases in rounds for case in cases})
     digits = ("mnist", "usps", "printed", "handwritten")
     pairs = [(source, target) for source in digits for target in digits if source != target]

@@ -56,6 +56,28 @@ def _shuffled(image: Image.Image) -> Image.Image:
     return Image.fromarray(tiles[[2, 0, 3, 1]][:, :, [1, 3, 0, 2]].reshape(SIZE, SIZE, 3))
 
 
+def _shaken(image: Image.Image) -> Image.Image:
+    exposures = [np.roll(np.asarray(image), (step // 2, step), (0, 1)) for step in range(-14, 15)]
+    return Image.fromarray(np.mean(exposures, axis=0).astype("uint8"))
+
+
+def _painted(image: Image.Image) -> Image.Image:
+    return image.quantize(6).filter(ImageFilter.ModeFilter(9)).convert("RGB")
+
+
+def _on_clouds(image: Image.Image) -> Image.Image:
+    rng = np.random.default_rng(int(np.asarray(image).sum()))
+    clouds = Image.fromarray(rng.integers(256, size=(5, 5, 3), dtype="uint8"))
+    return ImageChops.difference(image, clouds.resize(image.size, Image.Resampling.BICUBIC))
+
+
+def _scattered(image: Image.Image) -> Image.Image:
+    rng = np.random.default_rng(int(np.asarray(image).sum()))
+    small = ImageOps.expand(image.resize((140, 140)), 42)
+    right, down = rng.integers(-40, 41, 2).tolist()
+    return small.rotate(rng.uniform(-25, 25), Image.Resampling.BILINEAR, translate=(right, down))
+
+
 SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "blur": lambda image: image.filter(ImageFilter.GaussianBlur(6)),
     "edges": lambda image: image.convert("L").filter(ImageFilter.FIND_EDGES),
@@ -72,6 +94,11 @@ SHIFTS: dict[str, Callable[[Image.Image], Image.Image]] = {
     "dither": lambda image: image.resize((112, 112)).convert("1").resize(image.size),
     "emboss": lambda image: image.convert("L").filter(ImageFilter.EMBOSS),
     "distant": lambda image: ImageOps.expand(image.resize((48, 48)), 88, "olive"),
+    "shake": _shaken,
+    "paint": _painted,
+    "glare": lambda image: image.point(lambda level: min(255, 60 + 2 * level)),
+    "clouds": _on_clouds,
+    "scatter": _scattered,
 }
 
 

@@ -1,5 +1,6 @@
 """Turns the predictions that `auto_accuracy.py` kept into Markdown tables."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from cases.catalogue import DRAWN
 from keras_vda.auto.confidence import COEFFICIENTS
 from keras_vda.common import Array
+from keras_vda.reporting.outcome import TELLING_DIFFERENCE
 
 BINS = 15
 FLOOR_DRAWS = 50
@@ -37,6 +39,13 @@ def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
             print(f"{name}: {row['source-only'] - row['auto']:.1f} below source-only")
         if row["mcc"] - row["source-only"] >= 10 and row["mcc"] - row["auto"] > 1:
             print(f"{name}: {row['mcc'] - row['auto']:.1f} short of MCC's large gain")
+    listed = [file for (kind, _), own in files.items() if kind != DRAWN for file in own]
+    hopeful = [_figures(f) for f in listed if np.load(f)["coherence_gain"] > TELLING_DIFFERENCE]
+    signs = Counter(np.sign(row["auto"] - row["source-only"]) for row in hopeful)
+    print(
+        f"'Probably helped' in {len(hopeful)} of {len(listed)} runs: it helped in {signs[1]}, "
+        f"and hurt in {signs[-1]}"
+    )
 
 
 def fit_confidence(files: list[Path]) -> None:
