@@ -256,15 +256,19 @@ def test_the_signs_are_finite_for_images_that_are_all_alike(rows):
 
 
 def test_the_explanation_names_dropped_classes_and_only_those_who_voted():
-    def explanation(reason, chosen, weight):
-        found = (np.array([True, False, True]), None, {}, chosen, None)
+    def explanation(reason, *weights, present=(True, False, True), classes=[0, 2] * 6):
+        found = (np.array(present), None, {}, [], np.eye(3)[classes])
         signs = np.zeros((1, len(COEFFICIENTS)))
-        return Decision(reason, 1, *found, signs, weight).explanation(["a", "b", "c"])
+        return Decision(reason, 1, *found, signs, *weights).explanation(["a", "b", "c"])
 
-    poor = explanation("poor features", ["source-only", "aligned", "mcc-strong"], 0.9)
-    assert all(part in poor for part in ("many errors", "(a, c)", "source-only", "90 % of the"))
-    alone = explanation("some classes", ["aligned"], 0)
-    assert "(a, c)" in alone and "vote" not in alone and "source-only" not in alone
+    poor = explanation("poor features", 0.9, 0.04)
+    assert all(
+        part in poor for part in ("hardly", "(a, c)", "MCC 90 %", "s 6 %", "source-only 4 %")
+    )
+    alone = explanation("some classes", 0)
+    assert "(a, c)" in alone and "vote: alignment with the source's classes 100 %." in alone
+    narrow = explanation("poor features", 0.5, present=[True] * 3, classes=[1] * 12)
+    assert "one class" in narrow and "1 of the 3 classes" in narrow and "hardly" not in narrow
 
 
 def test_tempering_sets_each_confidence_and_changes_no_class():
@@ -308,17 +312,18 @@ def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
     assert metrics["verdict"]["headline"] == "Adaptation changed no prediction."
 
 
-def test_a_target_that_auto_narrows_to_one_class_is_not_called_hurt(studio, tmp_path):
+@pytest.mark.parametrize(("reason", "strays"), [("some classes", 6), ("poor features", 1)])
+def test_a_target_of_one_class_is_not_called_a_failure(reason, strays, studio, tmp_path):
     target = write_domain(tmp_path / "one", 1, count=20, colors={"red": COLORS["red"]}) / "red"
     task = Experiment(studio | {"target": str(target)}, None, vda.Progress()).task
-    after, before = np.eye(3)[[2] * 20], np.eye(3)[[2] * 14 + [0] * 6]
+    after, before = np.eye(3)[[2] * 20], np.eye(3)[[2] * (20 - strays) + [0] * strays]
     snapshots = [
         Snapshot(each, each[:0], each[:0], {"neighbor_agreement": score})
         for each, score in ((after, -np.inf), (before, 0.2))
     ]
     found = (np.arange(20), {}, [], after, np.zeros((20, len(COEFFICIENTS))))
     for gain, result in ((0.3, "probably helped"), (-0.3, "unknown")):
-        decision = Decision("some classes", 1, after[0] > 0, *found, coherence_gain=gain)
+        decision = Decision(reason, 1, after[0] > 0, *found, coherence_gain=gain)
         assert (
             Outcome(task, *snapshots, None, [], decision).metrics()["verdict"]["result"] == result
         )

@@ -4,18 +4,21 @@ from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from keras_vda.auto.confidence import ESTIMATE_ERROR, chances_of_being_right
 from keras_vda.auto.mixing import Mixture
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
 from keras_vda.errors import abridged
+from keras_vda.selection.collapse import class_shares, is_one_class
 
 Reason: TypeAlias = Literal[
     "no shift", "all classes", "some classes", "adapting hurt", "poor features"
 ]
 
 _FINDINGS: dict[Reason, str] = {
-    "no shift": "The target looks like the source, so auto kept to source-only.",
+    "no shift": "Auto found no shift from the source to the target, so it built on source-only.",
     "all classes": "The target differs from the source, and no class is clearly absent from it.",
     "some classes": "The target differs from the source.",
     "adapting hurt": (
@@ -27,6 +30,10 @@ _FINDINGS: dict[Reason, str] = {
         "its candidates. Expect many errors, and try another --backbone or --recipe finetune."
     ),
 }
+_ONE_CLASS = (
+    "Nearly all of the target looks like one class, so auto could not check its candidates. Unless "
+    "it truly is that narrow, expect many errors, and try another --backbone or --recipe finetune."
+)
 
 
 def reason_for(near: Neighborhood, present: Array, mixture: Mixture) -> Reason:
@@ -50,6 +57,7 @@ class Decision(NamedTuple):
     labels: Array  # the soft labels that the classifier learns
     signs: Array  # for each image, what speaks for its label
     mcc_weight: float = 0.0
+    unadapted_weight: float = 0.0
     outlines: bool = False  # whether they joined the backbone's features
     coherence_gain: float = 0.0  # of the labels over source-only's, in `Neighborhood.coherence`
 
@@ -62,26 +70,37 @@ class Decision(NamedTuple):
         return " ".join(self._sentences(class_names))
 
     def _sentences(self, class_names: Sequence[str]) -> Iterator[str]:
-        yield _FINDINGS[self.reason]
+        narrow = self.reason == "poor features" and is_one_class(self.labels)
+        yield _ONE_CLASS if narrow else _FINDINGS[self.reason]
+        total, predicted = len(class_names), np.count_nonzero(class_shares(self.labels))
         if not self.present.all():
             names = list(compress(class_names, self.present))
             yield (
-                f"The target seems to hold {len(names)} of the {len(class_names)} classes "
-                f"({abridged(names)}). MCC would fill the others, so it was trained without them."
+                f"The target seems to hold {len(names)} of the {total} classes "
+                f"({abridged(names)}), so MCC, which gives every class some images, was trained on "
+                "those alone. A class of very few images can be overlooked."
             )
+        elif predicted < total:
+            yield f"In the end, {predicted} of the {total} classes received images."
         if self.outlines:
             yield (
                 "The images' outlines tell the source's classes apart better than the backbone "
                 "does, so auto compared images by both."
             )
         if self.reason != "no shift":
-            voters = ["a match of the target to the source's class centres"]
-            voters += ["source-only"] * ("source-only" in self.chosen)
-            voters += [f"MCC ({100 * self.mcc_weight:.0f} % of the vote)"] * (self.mcc_weight > 0)
-            yield f"Auto relied on {' and on '.join(voters)}."
+            yield f"The vote: {', '.join(self._votes())}."
         yield (
-            "One classifier was trained on its predictions, smoothed over similar images. "
+            "One classifier was trained on the predictions, smoothed over similar images. "
             f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. On new kinds of "
             f"shift, such estimates were off by {ESTIMATE_ERROR:.0f} points on average, and at "
             "times by 50."
         )
+
+    def _votes(self) -> list[str]:
+        mcc, unadapted = round(100 * self.mcc_weight), round(100 * self.unadapted_weight)
+        votes = {
+            "MCC": mcc,
+            "alignment with the source's classes": 100 - mcc - unadapted,
+            "source-only": unadapted,
+        }
+        return [f"{name} {share} %" for name, share in votes.items() if share]

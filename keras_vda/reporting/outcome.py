@@ -182,9 +182,10 @@ class Outcome:
 
     def _warnings(self) -> list[str]:
         if collapse := self._collapse():
+            remedy = "another --backbone" if self.decision else "a lower --learning-rate"
             return [
                 f"The model may have collapsed: {collapse}. Unless the target really is that "
-                "narrow, try a lower --learning-rate, or --recipe finetune."
+                f"narrow, try {remedy}, or --recipe finetune."
             ]
         had, has = effective_classes(self.before), effective_classes(self.after)
         if has > SPREAD_VARIETY * had:
@@ -220,7 +221,8 @@ class Outcome:
 
     def _verdict_without_labels(self) -> Config:
         advice = "To be sure, give a few dozen labelled target images as --target-val."
-        if collapse := self._collapse():
+        was_so_before = self.decision is not None and is_one_class(self.before)
+        if (collapse := self._collapse()) and not was_so_before:
             detail = f"There are no target labels, but {collapse}. {advice}"
             return _verdict("collapsed", "Adaptation may have failed.", detail)
         if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():

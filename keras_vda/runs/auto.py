@@ -90,6 +90,7 @@ class Auto:
             labels,
             signs,
             mixture.mcc_weight,
+            mixture.unadapted_weight,
             outlined,
             coherence_gain=near.coherence(labels) - near.coherence(unadapted),
         )
