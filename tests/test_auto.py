@@ -329,22 +329,24 @@ def test_a_target_of_one_class_is_not_called_a_failure(reason, strays, studio, t
         )
 
 
-def test_outlines_label_shapes_that_the_backbone_confuses(train, tmp_path):
-    def write_bars(side, seed, ink):
+@pytest.mark.parametrize("turns", [0, 1])
+def test_outlines_label_shapes_that_the_backbone_confuses_unless_turned(turns, train, tmp_path):
+    def write_bars(side, seed, ink, turns=0):
         rng = np.random.default_rng(seed)
         for name, row in (("high", 3), ("middle", 7), ("low", 11)):
             (tmp_path / side / name).mkdir(parents=True)
             for i in range(12):
                 pixels = rng.normal(128, 4, (16, 16))
                 pixels[row : row + 2] += ink * rng.uniform(0.6, 1)
-                Image.fromarray(pixels.astype("uint8")).save(tmp_path / side / name / f"{i}.png")
+                image = Image.fromarray(np.rot90(pixels, turns).astype("uint8"))
+                image.save(tmp_path / side / name / f"{i}.png")
         return tmp_path / side
 
-    run = train(source=write_bars("bright", 0, 100), target=write_bars("dark", 1, -100))
+    run = train(source=write_bars("bright", 0, 100), target=write_bars("dark", 1, -100, turns))
     auto = run.metrics["auto"]
-    assert auto["outlines"] and "outlines" in auto["text"]
+    assert auto["outlines"] == ("outlines" in auto["text"]) == (not turns)
     assert auto["candidate_accuracies"]["source-only"] < 60
-    assert auto["candidate_accuracies"]["aligned"] == 100
+    assert turns or auto["candidate_accuracies"]["aligned"] == 100
 
 
 def test_without_a_shift_nothing_is_adapted(train, tmp_path):

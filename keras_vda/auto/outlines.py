@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import normalize
 
+from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
 from keras_vda.data.views import load_pixels
 
@@ -18,6 +19,7 @@ SIDE = 32  # pixels
 CELLS = 6  # to a side
 DIRECTIONS = 8
 NEIGHBORS = 3
+LEAST_RESEMBLANCE = 0.81
 
 
 def read_outlines(paths: Sequence[Path], view: str) -> Array:
@@ -45,3 +47,8 @@ def purity(rows: Array, labels: Array) -> float:
     search = NearestNeighbors(n_neighbors=min(NEIGHBORS, len(rows) - 1), algorithm="brute")
     nearest = search.fit(normalize(rows)).kneighbors(return_distance=False)
     return float((labels[nearest] == labels[:, None]).mean())
+
+
+def framed_alike(source: Array, labels: Array, target: Array) -> bool:
+    """If the target's shapes are moved or turned, their outlines group them by that instead."""
+    return Neighborhood(source, labels, target).resemblance() >= LEAST_RESEMBLANCE

@@ -16,7 +16,7 @@ from keras_vda.auto.confidence import (
 from keras_vda.auto.decision import Decision, Reason, reason_for
 from keras_vda.auto.mixing import Mixture, mix
 from keras_vda.auto.neighborhood import Neighborhood
-from keras_vda.auto.outlines import purity, read_outlines
+from keras_vda.auto.outlines import framed_alike, purity, read_outlines
 from keras_vda.auto.presence import classes_present
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
@@ -27,7 +27,7 @@ from keras_vda.runs.stages import Trained, Trainer
 from keras_vda.selection.evidence import MAX_ROWS
 
 SHIFTED = 0.6  # in `Neighborhood.shift`
-OUTLINES_TRIED = 500  # source images; each is decoded again
+OUTLINES_TRIED = 500  # images of each domain; each is decoded again
 ALIGNED = "aligned"  # the candidate that needs no stage
 
 Fit = Callable[[Trainer, Stage, Member | None], Trained]
@@ -96,11 +96,14 @@ class Auto:
         )
 
     def _outlines_help(self) -> bool:
-        """Whether they group the source's classes better than the backbone does."""
-        rows = evenly_spaced(len(self.data.source), OUTLINES_TRIED)
-        images, labels = self.data.source.take(rows), self.data.source_labels[rows]
-        by_backbone = purity(self.trainer.pretrained_features(images), labels)
-        return purity(read_outlines(images.paths, self.trainer.plan.view), labels) > by_backbone
+        """Whether they group the source better than the backbone does, and suit the target."""
+        rows, view = evenly_spaced(len(self.data.source), OUTLINES_TRIED), self.trainer.plan.view
+        source, labels = self.data.source.take(rows), self.data.source_labels[rows]
+        outlines = read_outlines(source.paths, view)
+        if purity(outlines, labels) <= purity(self.trainer.pretrained_features(source), labels):
+            return False
+        target = self._sample.take(evenly_spaced(len(self._sample), OUTLINES_TRIED))
+        return framed_alike(outlines, labels, read_outlines(target.paths, view))
 
     def _neighborhood(self, outlined: bool) -> Neighborhood:
         def features(images: Images) -> Array:
