@@ -25,7 +25,8 @@ COEFFICIENTS = {
 }
 INTERCEPT = -2.40
 LEAST_SPREAD = 0.05  # of the source's
-ESTIMATE_ERROR = 6.0  # points, on average; `docs/results.md` has the measurement
+# In points: on average, on the cases set aside, and at worst. `docs/results.md` has the method.
+ESTIMATE_ERROR, NEW_SHIFT_ERROR, WORST_ERROR = 5.5, 10, 35
 TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
 

@@ -6,7 +6,12 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from keras_vda.auto.confidence import ESTIMATE_ERROR, chances_of_being_right
+from keras_vda.auto.confidence import (
+    ESTIMATE_ERROR,
+    NEW_SHIFT_ERROR,
+    WORST_ERROR,
+    chances_of_being_right,
+)
 from keras_vda.auto.mixing import Mixture
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
@@ -91,9 +96,9 @@ class Decision(NamedTuple):
             yield f"The vote: {', '.join(self._votes())}."
         yield (
             "One classifier was trained on the predictions, smoothed over similar images. "
-            f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. On new kinds of "
-            f"shift, such estimates were off by {ESTIMATE_ERROR:.0f} points on average, and at "
-            "times by 50."
+            f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. In our tests such "
+            f"estimates were off by {ESTIMATE_ERROR} points on average, by {NEW_SHIFT_ERROR} under "
+            f"new kinds of shift, and at worst by {WORST_ERROR}."
         )
 
     def _votes(self) -> list[str]:
