@@ -9,6 +9,7 @@ from keras_vda.auto.neighborhood import Neighborhood, class_centers, likeness_to
 from keras_vda.common import Array
 
 # A logistic regression on `signs_of_truth`. `scripts/auto_accuracy.py --fit` fits one afresh.
+# These came from a quicker stand-in for the candidates' training, so its values will differ a bit.
 COEFFICIENTS = {
     "sureness": 0.59,
     "aligned lead": 0.65,

@@ -96,7 +96,7 @@ class Decision(NamedTuple):
             yield f"The vote: {', '.join(self._votes())}."
         yield (
             "One classifier was trained on the predictions, smoothed over similar images. "
-            f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. In our tests such "
+            f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. In our tests "
             f"estimates were off by {ESTIMATE_ERROR} points on average, by {NEW_SHIFT_ERROR} under "
             f"new kinds of shift, and at worst by {WORST_ERROR}."
         )
