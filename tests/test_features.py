@@ -10,6 +10,7 @@ from keras_vda.data.domains import checked, read_domain
 from keras_vda.data.features import FeatureCache
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import load_backbone
+from keras_vda.networks.surgery import clone
 from tests.samples import tiny_backbone, write_domain
 
 pytestmark = pytest.mark.once
@@ -64,9 +65,11 @@ def test_an_interruption_keeps_the_finished_batches(backbone, photos):
 
 
 def test_two_runs_at_once(backbone, photos):
-    backbone.predict_on_batch(np.zeros((16, 16, 16, 3), "float32"))
+    copies = [clone(backbone), clone(backbone)]  # on JAX, threads cannot share a model
+    for copy in copies:
+        copy.predict_on_batch(np.zeros((16, 16, 16, 3), "float32"))
     with ThreadPoolExecutor(2) as pool:
-        assert sum(pool.map(lambda _: extract(backbone, photos), range(2))) >= 36
+        assert sum(pool.map(lambda copy: extract(copy, photos), copies)) >= 36
     assert extract(backbone, photos) == 0
 
 
