@@ -60,6 +60,19 @@ def test_a_stored_runs_settings_serve_the_rows_of_other_methods(stored, tmp_path
         assert found == plan(variant.settings["method"])
 
 
+def test_a_row_keeps_all_of_a_stored_runs_settings_that_it_can_take(tmp_path):
+    given = {"method": "fixbi", "recipe": "fast", "preset": "paper", "baseline": "dann"}
+    given["stages"] = {"source-only": {"learning_rate": 0.5}}
+    settings = make_plan(given, 1).settings() | {"format_version": 1, "task": "A-W"}
+    grid = Grid(tmp_path, settings, "mixval", None, vda.Progress())
+    extended, other = (
+        Experiment(grid._settings(variant, {}, 0), None, None).draft
+        for variant in plain("fixbi+mcc", "mcc")
+    )
+    assert (extended.preset, extended.baseline) == ("paper", "dann")
+    assert extended.reference.learning_rate == other.reference.learning_rate == 0.5
+
+
 def test_means_spreads_and_published_rows_in_every_format():
     tasks, odd = OFFICE31.tasks("closed"), "a|b_50%"
     results = [

@@ -82,8 +82,8 @@ class Decision(NamedTuple):
             names = list(compress(class_names, self.present))
             yield (
                 f"The target seems to hold {len(names)} of the {total} classes "
-                f"({abridged(names)}), so MCC, which gives every class some images, was trained on "
-                "those alone. A class of very few images can be overlooked."
+                f"({abridged(names)}), so MCC, which gives every class some images, was limited to "
+                "those. A class of very few images can be overlooked."
             )
         elif predicted < total:
             yield f"In the end, {predicted} of the {total} classes received images."

@@ -42,7 +42,7 @@ class Pairs(keras.utils.PyDataset):
         self.batch_size = batch_size
         self.class_names = class_names
         self._epoch = 0
-        self._num_classes: int | None = None
+        self._num_classes: int | None = None  # if each batch's labels need checking
         self._reading = threading.Lock()  # TensorFlow prefetches in a thread, also while validating
 
     def __len__(self) -> int:
@@ -105,9 +105,10 @@ class Pairs(keras.utils.PyDataset):
 
         Labels that are known only when they are read are checked then.
         """
-        self._num_classes = num_classes
         for part in self.source.parts:
-            if part.labels is not None:
+            if part.labels is None:
+                self._num_classes = num_classes
+            else:
                 _check_labels(part.labels, num_classes)
 
 

@@ -148,13 +148,18 @@ class Grid:
 def _for_method(settings: Config, method: str) -> Config:
     """A stored run's settings, less those that only its own method has."""
     stored = settings.get("method")
-    if "format_version" not in settings or stored in (None, method):
+    if "format_version" not in settings or not stored:
         return settings
-    if stored == AUTO:  # its last stage is longer than the others
-        first = (settings.get("stages") or {}).get(REFERENCE, {})
-        settings = settings | {key: first[key] for key in first.keys() & {"steps"}}
+    if stored.partition("+")[0] == method.partition("+")[0] and (
+        stored == AUTO or set(setting_names(stored)) <= set(setting_names(method))
+    ):
+        return settings
+    stages = settings.get("stages") or {}
+    if stored == AUTO and "steps" in stages.get(REFERENCE, {}):  # its last stage is longer
+        settings = settings | {"steps": stages[REFERENCE]["steps"]}
     own, other = (
         set(setting_names(REFERENCE if each == AUTO else each)) for each in (stored, method)
     )
-    dropped = own - other | {"stages", "preset", "baseline"}
-    return {key: value for key, value in settings.items() if key not in dropped}
+    dropped = own - other | {"preset", "baseline"}
+    kept = {key: value for key, value in settings.items() if key not in dropped}
+    return kept | {"stages": {name: stages[name] for name in stages.keys() & {REFERENCE, method}}}

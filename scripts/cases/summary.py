@@ -28,7 +28,8 @@ COLUMNS = (
 
 def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
     """`files` has each seed's file, by the kind and the name of the case."""
-    cases = {key: _mean([_figures(file) for file in own]) for key, own in files.items()}
+    runs = {key: [_figures(file) for file in own] for key, own in files.items()}
+    cases = {key: _mean(own) for key, own in runs.items()}
     _table("Case", {name: figures for (_, name), figures in cases.items()})
     kinds = dict.fromkeys(kind for kind, _ in cases)
     groups = {kind: [row for key, row in cases.items() if key[0] == kind] for kind in kinds}
@@ -39,11 +40,11 @@ def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
             print(f"{name}: {row['source-only'] - row['auto']:.1f} below source-only")
         if row["mcc"] - row["source-only"] >= 10 and row["mcc"] - row["auto"] > 1:
             print(f"{name}: {row['mcc'] - row['auto']:.1f} short of MCC's large gain")
-    listed = [file for (kind, _), own in files.items() if kind != DRAWN for file in own]
-    hopeful = [_figures(f) for f in listed if np.load(f)["coherence_gain"] > TELLING_DIFFERENCE]
+    listed = [run for (kind, _), own in runs.items() if kind != DRAWN for run in own]
+    hopeful = [run for run in listed if run["coherence gain"] > TELLING_DIFFERENCE]
     signs = Counter(np.sign(row["auto"] - row["source-only"]) for row in hopeful)
     print(
-        f"'Probably helped' in {len(hopeful)} of {len(listed)} runs: it helped in {signs[1]}, "
+        f"Agreement rose in {len(hopeful)} of {len(listed)} runs: it helped in {signs[1]}, "
         f"and hurt in {signs[-1]}"
     )
 
@@ -87,6 +88,7 @@ def _figures(file: Path) -> dict[str, float]:
             "estimate's error": abs(estimate - found["auto"]),
             "ECE": calibration_error(saved["auto"], labels),
             "ECE's floor": _noise_floor(saved["auto"]),
+            "coherence gain": float(saved["coherence_gain"]),
             "images": len(labels),
         }
 
