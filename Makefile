@@ -36,5 +36,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.all: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[jax,torch,onnx,litert,dev]" "$(TORCH)"
+	$(BIN)/pip install -q -e ".[jax,torch,onnx,litert,dicom,dev]" "$(TORCH)"
 	touch $@ .venv/.core
