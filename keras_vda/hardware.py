@@ -1,20 +1,49 @@
 """What the backend computes on, and the precision and batch size that suit it."""
 
+import gc
 import os
 from functools import cache
+from typing import NamedTuple
 
 import keras
 
 from keras_vda.data.locations import cache_folder
+from keras_vda_launcher.backends import why_on_cpu
 
 PRECISIONS = ("float32", "bfloat16", "float16")
 MAX_COMPILED_BYTES = 2**30
+CPU = "the CPU"
+
+if keras.backend.backend() != "tensorflow":  # KerasHub imports it, and it would claim the whole GPU
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+class Device(NamedTuple):
+    name: str
+    generation: int = 0  # the major compute capability, if it is NVIDIA's
 
 
 @cache
 def has_accelerator() -> bool:
-    device = str((keras.ops.ones(()) + 1).device).lower()
-    return any(kind in device for kind in ("gpu", "cuda", "tpu"))
+    return any(kind in _placement() for kind in ("gpu", "cuda", "tpu"))
+
+
+def device_name() -> str:
+    """Such as `"the CPU"` or `"NVIDIA H100 80GB HBM3"`."""
+    return _device().name
+
+
+def unused_gpu() -> str | None:
+    """What to install or choose, if the machine has an NVIDIA GPU and the backend is on the CPU."""
+    return why_on_cpu(keras.backend.backend()) if device_name() == CPU else None
+
+
+def arithmetic() -> str | None:
+    """The format that the device rounds float32 to in matrix products and convolutions, if any."""
+    name, generation = _device()
+    # NVIDIA_TF32_OVERRIDE does not count: it reaches cuBLAS and cuDNN, but not compiled kernels.
+    rounding = "tf32" if generation >= 8 else "bfloat16" if "TPU" in name else None
+    return rounding if rounding and _may_round() else None
 
 
 def images_at_once() -> int:
@@ -24,7 +53,7 @@ def images_at_once() -> int:
 
 def fastest_precision() -> str:
     """NVIDIA's matrix units take float16 from generation 7 on, and bfloat16 from 8 on."""
-    generation = _cuda_generation() if has_accelerator() else 0
+    generation = _device().generation
     return "bfloat16" if generation >= 8 else "float16" if generation == 7 else "float32"
 
 
@@ -37,18 +66,54 @@ def keep_compiled_steps(cache_dir: str | os.PathLike[str] | None) -> None:
         jax.config.update("jax_compilation_cache_max_size", MAX_COMPILED_BYTES)
 
 
-def _cuda_generation() -> int:
-    """The major compute capability of the first GPU; 0 for any other device."""
-    if keras.backend.backend() == "jax":
-        import jax
-
-        major = str(getattr(jax.devices()[0], "compute_capability", "")).partition(".")[0]
-        return int(major) if major.isdecimal() else 0
+def release_gpu_memory() -> None:
+    """Only torch can return memory that it no longer uses."""
     if keras.backend.backend() == "torch":
         import torch
 
-        return torch.cuda.get_device_capability()[0] if torch.version.cuda else 0
+        gc.collect()
+        torch.cuda.empty_cache()
+
+
+def _placement() -> str:
+    return str((keras.ops.ones(()) + 1).device).lower()
+
+
+def _device() -> Device:
+    if not has_accelerator():
+        others = {"mps": "Apple's GPU", "xpu": "Intel's GPU"}
+        return Device(others.get(_placement().partition(":")[0], CPU))
+    if keras.backend.backend() == "jax":
+        import jax
+
+        device = jax.local_devices()[0]
+        major = str(getattr(device, "compute_capability", "")).partition(".")[0]
+        return Device(device.device_kind, int(major) if major.isdecimal() else 0)
+    if keras.backend.backend() == "torch":
+        import torch
+
+        properties = torch.cuda.get_device_properties(_placement())
+        return Device(properties.name, properties.major if torch.version.cuda else 0)
     import tensorflow as tf
 
-    details = tf.config.experimental.get_device_details(tf.config.list_physical_devices()[-1])
-    return details.get("compute_capability", (0, 0))[0]
+    if not (visible := tf.config.get_visible_devices("GPU")):
+        return Device("TPU")
+    details = tf.config.experimental.get_device_details(visible[0])
+    return Device(details.get("device_name", "GPU"), details.get("compute_capability", (0, 0))[0])
+
+
+def _may_round() -> bool:
+    """Whether the backend lets the device round float32 factors. By default, all three do."""
+    if keras.backend.backend() == "jax":
+        import jax
+
+        return jax.config.jax_default_matmul_precision not in ("highest", "float32", "F32_F32_F32")
+    if keras.backend.backend() == "torch":
+        from torch.backends import cuda, cudnn
+
+        if hasattr(cudnn, "conv"):  # since torch 2.9, whose older switches may refuse to be read
+            return "tf32" in (cudnn.conv.fp32_precision, cuda.matmul.fp32_precision)
+        return cudnn.allow_tf32 or cuda.matmul.allow_tf32
+    import tensorflow as tf
+
+    return tf.config.experimental.tensor_float_32_execution_enabled()

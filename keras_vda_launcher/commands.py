@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from keras_vda_launcher import options
+from keras_vda_launcher.doctor import diagnose
 from keras_vda_launcher.options import COUNT, EXISTING
 from keras_vda_launcher.settings import Settings, merged, read_config, read_space, read_variant
 from keras_vda_launcher.start import start
@@ -211,6 +212,13 @@ def export(**arguments: Any) -> None:
 def demo(**arguments: Any) -> None:
     """Adapt from printed to handwritten digits, with nothing to download."""
     start("demo", **arguments)
+
+
+@main.command()
+def doctor() -> None:
+    """Print the versions, what each backend computes on, where the cache is, and what to mend."""
+    for title, finding in diagnose():
+        click.echo(f"{title:<16} {finding}")
 
 
 @main.command(name="list")

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from keras_vda_launcher.start import BACKENDS
+from keras_vda_launcher.backends import BACKENDS
 
 Option: TypeAlias = Callable[[Any], Any]
 

@@ -10,7 +10,8 @@ import click
 from speed.measuring import CASES, PLAIN, SKADA, UNTUNED, Timing, measure, whole_runs
 from speed.workload import Workload
 
-from keras_vda_launcher.start import BACKENDS, has_gpu_driver
+from keras_vda_launcher.backends import BACKENDS
+from keras_vda_launcher.gpus import has_gpu_driver
 
 # The papers' batches on a GPU; on a CPU they would take minutes and 20 GB.
 ON_GPU = {"mcc_batch": 36, "fixbi_batch": 32, "steps": 25, "input_steps": 25}

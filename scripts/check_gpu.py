@@ -17,7 +17,7 @@ import numpy as np
 from speed.measuring import CASES, SCRIPTS, environment
 from speed.workload import Workload
 
-from keras_vda_launcher.start import BACKENDS
+from keras_vda_launcher.backends import BACKENDS
 
 # The error that each precision may make, as a share of the weights' movement in float32 on a CPU.
 TOLERANCES = {"float32": 1e-3, "mixed_float16": 0.02, "mixed_bfloat16": 0.1}

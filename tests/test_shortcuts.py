@@ -8,7 +8,6 @@ import keras_vda as vda
 from keras_vda.data.domains import read_domain
 from keras_vda.data.views import VIEWS, PixelReader
 from keras_vda.networks.surgery import policies_within
-from keras_vda_launcher import start
 from tests.samples import assert_same_weights, blob_pairs
 
 once, slow = pytest.mark.once, pytest.mark.slow
@@ -59,17 +58,3 @@ def test_sixteen_bits_train_alike_and_ship_float32(studio, tmp_path, precision, 
     assert policies_within(half) == {"float32"}
     assert (full.get_weights()[0] != half.get_weights()[0]).any()
     assert_same_weights(full, half, atol=0.02)
-
-
-@once
-@pytest.mark.parametrize(
-    ("driver", "with_cuda", "expected"),
-    [(True, ["torch"], "torch"), (True, [], "tensorflow"), (False, ["jax"], "tensorflow")],
-)
-def test_the_backend_that_can_use_the_gpu_is_the_default(driver, with_cuda, expected, monkeypatch):
-    monkeypatch.setattr("os.environ", {})
-    monkeypatch.setattr(start, "has_gpu_driver", lambda: driver)
-    monkeypatch.setattr(start, "_has_cuda", with_cuda.__contains__)
-    monkeypatch.setattr(start, "_is_installed", lambda name: True)
-    start._choose_backend(None)
-    assert start.os.environ["KERAS_BACKEND"] == expected

@@ -18,14 +18,17 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keras_vda.errors import InputError
+from keras_vda.hardware import release_gpu_memory
 from keras_vda.runs.progress import Progress
 from keras_vda.search.directory import SearchDirectory
+from keras_vda_launcher import gpus
 
 ID, ADDRESS, PORT = "KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT"
 CHIEF = "chief"
 BEAT_S = 1.0
 SILENCE_S = 60.0  # after which a process counts as lost
 POLL_S = 0.2
+MIN_FREE_SHARE = 0.3  # of a GPU's memory; a JAX that has reserved its usual share leaves less
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 
 
@@ -92,7 +95,7 @@ def as_worker(directory: SearchDirectory, name: str, progress: Progress) -> Iter
     def watch_chief() -> None:
         if pulses.is_lost(CHIEF) and not alone.is_set():
             alone.set()
-            os.kill(os.getpid(), signal.SIGTERM)
+            signal.raise_signal(signal.SIGTERM)  # on Windows, `os.kill` would run no handler
 
     try:
         with pulses.beating(name, also=watch_chief):
@@ -133,6 +136,7 @@ class LocalWorkers:
     ) -> None:
         """Run `chief` and the workers until the trials are done, calling `tick` now and then."""
         shutil.rmtree(self.directory.workers, ignore_errors=True)
+        _make_room(self.gpus, progress)
         server = threading.Thread(target=chief, daemon=True)  # KerasTuner cannot stop it early
         try:
             with self.pulses.beating(CHIEF):
@@ -171,7 +175,8 @@ class LocalWorkers:
             self.pulses.file(name).unlink(missing_ok=True)
             log = self.directory.workers / f"{name}.log"
             progress.warn(f"A worker ended with status {process.returncode}; see {log}.")
-            if process.returncode < 0 and self.replacements:
+            was_killed = not 0 < process.returncode < 256  # Windows tells a crash by a large status
+            if was_killed and self.replacements:
                 self.replacements -= 1
                 self.running[slot] = self._start(slot)
             elif not self.running:
@@ -185,8 +190,17 @@ class LocalWorkers:
 def gpu_ids() -> list[str]:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         return [each for each in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if each]
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    result = subprocess.run(query, capture_output=True, text=True)
-    return result.stdout.split() if result.returncode == 0 else []
+    return gpus.query("uuid")
+
+
+def _make_room(ids: list[str], progress: Progress) -> None:
+    """Give back the GPU memory that the chief has used, or say that the workers lack it."""
+    release_gpu_memory()
+    columns = (gpus.query(field) for field in ("index", "uuid", "memory.free", "memory.total"))
+    for index, name, free, total in zip(*columns, strict=False):
+        is_ours = index in ids or name in ids
+        if is_ours and free.isdecimal() and int(free) < MIN_FREE_SHARE * int(total):
+            progress.warn(
+                f"GPU {index} has only {free} of {total} MiB free for the workers. If this process "
+                "computed before the search, it may hold the rest: search in a new one."
+            )

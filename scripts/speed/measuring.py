@@ -15,7 +15,7 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_vda_launcher.start import BACKENDS, backend_defaults
+from keras_vda_launcher.backends import BACKENDS, backend_defaults
 from speed import workload as w
 from speed.workload import Workload
 
