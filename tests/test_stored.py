@@ -1,6 +1,6 @@
 """What each format version stored must open, unchanged, in this release.
 
-The samples are written by the `store` below as it was in that version's release, taken from git.
+The samples are written by the `store` below as it was in each release, taken from git.
 """
 
 import os
@@ -29,28 +29,49 @@ from tests.samples import (
 from tests.test_runs import StopAt
 
 ROOT = Path(__file__).parents[1]
-RELEASES = {1: "71111708b06862884bde1a730dc4616d0d10bf8f"}
+RELEASES = {1: "3cdcc59a2eddb704344a7f963dad3194ffd17b75"}  # by format version
+FIRST_RELEASE = "71111708b06862884bde1a730dc4616d0d10bf8f"
 # One backend writes, so that the others also open what is not their own. torch compiles nothing.
 WRITER = "torch"
 WRITE = "import pathlib, tests.test_stored as t; t.store(pathlib.Path('samples').resolve())"
-# Version 1's first release had no `auto`. This one's may choose otherwise, but its runs must open.
-AUTO_RELEASE = "fd39c6cf697caaf8716f031033ea05a2f791007e"
-WRITE_AUTO = """
-import contextlib, pathlib, tests.test_stored as t
-folder = pathlib.Path("samples")
+WRITE_MORE = """
+import contextlib, os
+folder = pathlib.Path("samples/auto")
 t.write_domain(folder / "source"), t.write_domain(folder / "target", seed=1, haze=60)
 t.tiny_backbone().save(folder / "backbone.keras")
 for out, stop in {"finished": None, "early": "mcc-strong", "late": "auto"}.items():
     with contextlib.suppress(KeyboardInterrupt):
-        t.train(folder, out, lambda *sides, method, **rest: t.vda.train(*sides, **rest),
-                progress=t.StopAt(stop, 3))
+        t.train(folder, out, method="auto", progress=t.StopAt(stop, 3))
+
+from PIL import Image
+folder = t.shutil.copytree(folder, "samples/deep", ignore=lambda _, names: {
+    "finished", "early", "late"} & set(names))
+for file in pathlib.Path(folder).rglob("*.png"):
+    Image.fromarray(t.np.asarray(Image.open(file).convert("L"), "uint16") * 128).save(file)
+t.train(pathlib.Path(folder), "finished", method="source-only")
+t.shutil.copytree("cache/features", "samples/cache/features")
 """
 
 
-@pytest.fixture(scope="session", params=range(1, FORMAT_VERSION + 1), ids="v{}".format)
+@pytest.fixture(
+    scope="session",
+    params=[
+        *range(1, FORMAT_VERSION + 1),
+        pytest.param(FIRST_RELEASE, marks=pytest.mark.slow),
+    ],
+    ids="v{!s:.7}".format,
+)
 def stored(request):
-    """The samples of one format version, kept in pytest's cache."""
-    return written_by(RELEASES[request.param], WRITE, request)
+    """The samples of one release, kept in pytest's cache."""
+    if request.param == FIRST_RELEASE:
+        return written_by(FIRST_RELEASE, WRITE, request)
+    return written_by(RELEASES[request.param], WRITE + WRITE_MORE, request)
+
+
+@pytest.fixture
+def version_1(request, tmp_path):
+    samples = written_by(RELEASES[1], WRITE + WRITE_MORE, request)
+    return shutil.copytree(samples, tmp_path / "samples")
 
 
 def written_by(commit, program, request):
@@ -106,16 +127,21 @@ def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(stored, tmp_path,
 
 
 @pytest.mark.once
-def test_an_auto_run_predicts_and_unfinished_ones_go_on(request, tmp_path, no_report):
-    folder = shutil.copytree(written_by(AUTO_RELEASE, WRITE_AUTO, request), tmp_path / "samples")
-    finished = vda.load_run(folder / "finished")
+@pytest.mark.parametrize("kind", ["auto", "deep"])
+def test_a_run_predicts_what_it_did(kind, version_1):
+    finished = vda.load_run(version_1 / kind / "finished")
     expected = [float(row["confidence"]) for row in read_csv(finished.directory.predictions)]
-    found = [each.confidence for each in finished.predict(folder / "target")]
+    found = [each.confidence for each in finished.predict(version_1 / kind / "target")]
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.once
+def test_unfinished_auto_runs_go_on_with_their_cached_features(version_1, no_report):
     if keras.backend.backend() == WRITER:
         for out, whole_stages in (("early", 3), ("late", 5)):
-            metrics = train(folder, out, method="auto").metrics
-            assert metrics["resumed_from_step"] > 6 * whole_stages
+            run = train(version_1 / "auto", out, method="auto", cache_dir=version_1 / "cache")
+            assert run.metrics["resumed_from_step"] > 6 * whole_stages
+            assert run.metrics["features_computed"] == 0
 
 
 def test_a_search_predicts_and_takes_more_trials(stored, tmp_path, no_report):
