@@ -7,6 +7,7 @@ from typing import TypeVar
 import keras
 
 from keras_vda.common import Tensor
+from keras_vda.errors import InputError
 
 Result = TypeVar("Result")
 
@@ -28,7 +29,22 @@ def recomputed_if_large(
     # Unlike with `keras.remat`, the second run draws the same dropout and moves no statistics.
     before = [(v, keras.ops.copy(v)) for v in network.non_trainable_variables]
     return checkpoint(
-        forward,
+        lambda _: forward(),
+        keras.ops.zeros(()),  # torch rewinds a GPU's generator only if an argument lies on that GPU
         use_reentrant=False,
-        context_fn=lambda: (contextlib.nullcontext(), keras.StatelessScope(before)),
+        context_fn=lambda: (contextlib.nullcontext(), _Replay(before)),
     )
+
+
+class _Replay(keras.StatelessScope):
+    """Refuses a draw from Keras's global generator, which cannot be rewound."""
+
+    def add_update(self, update: tuple[keras.Variable, Tensor]) -> None:
+        variable, _ = update
+        if variable.name == "seed_generator_state" and self.get_current_value(variable) is None:
+            raise InputError(
+                "A layer of the network calls keras.random without a seed. FixBi repeats the "
+                "passes of a batch this large, and would get wrong gradients. Give the layer its "
+                "own keras.random.SeedGenerator, turn its noise off, or use a smaller batch."
+            )
+        super().add_update(update)
