@@ -9,7 +9,6 @@ or more, or if its time grows faster than the rows.
 
 import argparse
 import multiprocessing
-import resource
 import sys
 import tempfile
 import time
@@ -18,6 +17,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from speed.memory import peak_bytes
 
 if TYPE_CHECKING:
     from keras_vda.data.domains import Domain
@@ -89,9 +89,7 @@ def measure(rows: int, options: argparse.Namespace) -> Measurement:
         experiment.task = Task([source], [target])
         run = carry_out(experiment, experiment.plan, Path(folder, "run"))
         training, scoring = clock.trained - started, time.process_time() - clock.trained
-    unit = 1 if sys.platform == "darwin" else 1024
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return Measurement(rows, training, scoring, peak, run.metrics["target_accuracy"])
+    return Measurement(rows, training, scoring, peak_bytes(), run.metrics["target_accuracy"])
 
 
 def main() -> int:

@@ -107,6 +107,27 @@ def test_an_archive_cannot_write_outside_its_folder(fetch, tmp_path):
     assert not list(tmp_path.rglob("*.jpg"))
 
 
+@pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE])
+def test_links_become_copies_and_cannot_lead_out(kind, tmp_path, monkeypatch):
+    monkeypatch.delattr(tarfile.TarFile, "extractall")  # before Python 3.11.4 it has no filter
+
+    def unpack(link_to):
+        file, link = tarfile.TarInfo("file"), tarfile.TarInfo("link")
+        file.size, link.type, link.linkname = 4, kind, link_to
+        with tarfile.open(tmp_path / "a.tar", "w") as tar:
+            tar.addfile(file, io.BytesIO(b"data"))
+            tar.addfile(link)
+        download.unpack(tmp_path / "a.tar", tmp_path / "out", print)
+        return tmp_path / "out" / "link"
+
+    (tmp_path / "private").write_text("mine")
+    for target in ("../private", str(tmp_path / "private"), "link"):
+        with pytest.raises(download.DownloadError, match="neither a file nor"):
+            unpack(target)
+    assert not (tmp_path / "out").exists()
+    assert (copy := unpack("file")).read_bytes() == b"data" and not copy.is_symlink()
+
+
 def test_archives_without_a_checksum_are_verified_by_counts(server, small, tmp_path, capsys):
     trees.domainnet(origin := tmp_path / "origin")
 

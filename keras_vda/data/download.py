@@ -7,9 +7,10 @@ import tarfile
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http import HTTPStatus
 from pathlib import Path
+from typing import IO
 
 import requests
 from filelock import FileLock
@@ -65,8 +66,7 @@ def unpack(archive: Path, folder: Path, check: Callable[[Path], None]) -> None:
                 with zipfile.ZipFile(archive) as zipped:
                     zipped.extractall(scratch)  # it drops ".." and makes no links
             else:
-                with tarfile.open(archive) as tar:
-                    tar.extractall(scratch, filter="data")
+                _untar(archive, Path(scratch).resolve())
             check(Path(scratch))
         except (tarfile.TarError, zipfile.BadZipFile, DownloadError):
             archive.unlink()  # it is faulty; a full disk, by contrast, leaves it for the next try
@@ -76,6 +76,27 @@ def unpack(archive: Path, folder: Path, check: Callable[[Path], None]) -> None:
             if not (folder / entry.name).exists():
                 shutil.move(entry, folder)
     archive.unlink()
+
+
+def _untar(archive: Path, folder: Path) -> None:
+    """Makes only plain files and folders. `tarfile` has no safe way to before Python 3.11.4."""
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            path = (folder / member.name.lstrip("/")).resolve()
+            if not path.is_relative_to(folder):
+                raise DownloadError(f"{member.name} would be unpacked outside its folder")
+            (path if member.isdir() else path.parent).mkdir(parents=True, exist_ok=True)
+            if not member.isdir():
+                with _content(tar, member) as content, path.open("wb") as file:
+                    shutil.copyfileobj(content, file)
+
+
+def _content(tar: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    """For a link, that of the file in the archive that it leads to."""
+    with suppress(KeyError, RecursionError):  # it leads out of the archive, or in a circle
+        if content := tar.extractfile(member):
+            return content
+    raise DownloadError(f"{member.name} is neither a file nor a link to one in the archive")
 
 
 def _append(url: str, part: Path) -> None:

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
+
+from speed.memory import peak_bytes
 
 CLASSES = 31
 IMAGE_SIZE = 224
@@ -82,6 +83,4 @@ def serve(cases: dict[str, Callable[[Workload], Marks]]) -> None:
     work = Workload(**json.loads(sys.argv[1]))
     for name in sys.argv[2:]:
         marks = cases[name](work)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        peak *= 1 if sys.platform == "darwin" else 1024
-        print(json.dumps({"case": name, "marks": marks, "peak_bytes": peak}), flush=True)
+        print(json.dumps({"case": name, "marks": marks, "peak_bytes": peak_bytes()}), flush=True)
