@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,15 +17,19 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` if the block ends well."""
+    """A scratch path that takes the place of `path` if the block ends well.
+
+    A folder takes the place of only those files that it has itself.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX, dir=path.parent) as folder:
             scratch = Path(folder, path.name)
             yield scratch
             if scratch.is_dir() and path.is_dir():
-                shutil.move(path, f"{scratch}.old")
-            elif durable and scratch.is_file():
+                _merge(scratch, path)
+                return
+            if durable and scratch.is_file():
                 with scratch.open("rb+") as file:
                     os.fsync(file.fileno())
             scratch.replace(path)
@@ -35,6 +38,15 @@ def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
             f"Cannot write {path}: {error.strerror or error}. What was saved before is intact; "
             "make room or mend the path, and repeat the command."
         ) from error
+
+
+def _merge(new: Path, folder: Path) -> None:
+    for entry in sorted(new.rglob("*")):
+        place = folder / entry.relative_to(new)
+        if entry.is_dir():
+            place.mkdir(exist_ok=True)
+        else:
+            entry.replace(place)
 
 
 def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
@@ -66,11 +78,3 @@ def as_text(cell: object) -> object:
 
 def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
-
-
-def remove(path: Path) -> None:
-    """A file or a whole folder, if it is there."""
-    if path.is_dir():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)

@@ -1,13 +1,15 @@
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import keras
 import numpy as np
 import pytest
 
-from keras_vda import InputError
 from keras_vda.data.domains import checked, read_domain
-from keras_vda.data.features import FeatureCache
+from keras_vda.data.features import FILL_ATTEMPTS, FeatureCache
+from keras_vda.data.vectors import VectorFile
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import load_backbone
 from keras_vda.networks.surgery import clone
@@ -73,11 +75,62 @@ def test_two_runs_at_once(backbone, photos):
     assert extract(backbone, photos) == 0
 
 
-def test_a_damaged_cache_is_named(backbone, photos):
+def run_sql(file, statement, *values):
+    with closing(sqlite3.connect(file)) as database, database:
+        database.execute(statement, values)
+
+
+ONE_ROW = "UPDATE features SET vector = ? WHERE rowid = 3"
+
+
+@pytest.mark.parametrize(
+    ("damage", "lost"),
+    [
+        (lambda file: run_sql(file, ONE_ROW, np.ones(8, "<f4").tobytes()), 1),
+        (lambda file: run_sql(file, ONE_ROW, b"short"), 1),
+        (lambda file: run_sql(file, ONE_ROW, None), 1),
+        (lambda file: run_sql(file, "DROP TABLE features"), 36),
+        (lambda file: file.write_bytes(b"damaged" * 100), 36),
+        (lambda file: file.write_bytes(file.read_bytes()[:5000]), 36),
+        (lambda file: file.write_bytes(b""), 36),
+    ],
+)
+def test_damage_is_noticed_and_computed_again(backbone, photos, damage, lost):
     extract(backbone, photos)
-    next((photos.parent / "f").iterdir()).write_bytes(b"damaged" * 100)
-    with pytest.raises(InputError, match=r"\.sqlite.*delete"):
-        extract(backbone, photos)
+    damage(next((photos.parent / "f").iterdir()))
+    assert [extract(backbone, photos) for _ in range(2)] == [lost, 0]
+
+
+def test_no_changed_byte_changes_a_feature(tmp_path):
+    rng = np.random.default_rng(0)
+    keys, vectors = [rng.bytes(32) for _ in range(60)], rng.normal(size=(60, 32)).astype("f4")
+    file = VectorFile(tmp_path / "f", 32)
+    file.add(keys, vectors)
+    whole = np.fromfile(file.path, "uint8")
+    for places in [*np.arange(0, 100, 3)[:, None], *rng.integers(len(whole), size=(100, 20))]:
+        damaged = whole.copy()
+        damaged[places] ^= 0xFF
+        damaged.tofile(file.path)
+        for _ in range(FILL_ATTEMPTS):
+            found = dict(file.intact(keys))
+            rows = [row for row, key in enumerate(keys) if key not in found]
+            file.add([keys[row] for row in rows], vectors[rows])
+        found = dict(file.intact(keys))
+        np.testing.assert_array_equal([found[key] for key in keys], vectors)
+
+
+def test_a_cache_without_checksums_keeps_its_sound_vectors(backbone, photos):
+    extract(backbone, photos)
+    file = next((photos.parent / "f").iterdir())
+    run_sql(file, "DROP TABLE checksums")
+    run_sql(file, ONE_ROW, np.full(8, np.nan, "<f4").tobytes())
+    assert extract(backbone, photos) == 1
+
+
+def test_rounded_features_are_kept_apart_from_exact_ones(backbone, photos, monkeypatch):
+    extract(backbone, photos)
+    monkeypatch.setattr("keras_vda.data.features.arithmetic", lambda: "tf32")
+    assert extract(backbone, photos) == 36
 
 
 def test_features_follow_the_backbones_wiring_and_constants_but_not_its_names(photos):

@@ -89,7 +89,9 @@ def test_junk_is_ignored_and_damage_is_listed(tmp_path, monkeypatch):
     assert domain.labels == ["blue", "green", "red", "red"]
     reasons = {path.rpartition("/")[2]: why for path, why in domain.skipped.items()}
     assert reasons.keys() == {"cut.png", "a.HEIC", "huge.png"}
-    assert "convert it" in reasons["a.HEIC"] and "megapixels" in reasons["huge.png"]
+    assert "not that of an image" in reasons["a.HEIC"] and "megapixels" in reasons["huge.png"]
+    assert "PNG file is damaged" in reasons["cut.png"]
+    assert not domain.remarks
     with pytest.raises(InputError, match=r"cut\.png.*--strict"):
         checked(read_domain(folder), strict=True)
 
@@ -136,12 +138,13 @@ def test_camera_raw_is_not_read_as_its_thumbnail(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "white"), [("uint8", 255), ("uint16", 255), ("uint16", 65535), ("float32", 1)]
+    ("dtype", "white"),
+    [("uint8", 255), ("uint16", 255), ("uint16", 4095), ("uint16", 65535), ("float32", 1)],
 )
 def test_arrays_keep_their_brightness(dtype, white, tmp_path):
     levels = np.array([0, 1, 255])
     pixels = (np.ones((3, 4, 4, 3)) * levels[:, None, None, None] * white / 255).astype(dtype)
-    stored = open_domain(pixels, "x", tmp_path).paths
+    stored = checked(open_domain(pixels, "x", tmp_path)).scaled_paths
     assert [np.asarray(read_image(path)).max() for path in stored] == levels.tolist()
 
 

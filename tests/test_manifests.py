@@ -1,3 +1,6 @@
+import unicodedata
+
+import openpyxl
 import pytest
 
 from keras_vda import InputError
@@ -36,6 +39,15 @@ def read(tmp_path):
         ("a.csv", f"{A},big cat\n{B},dog\n"),
         ("a.csv", f"Foto,Klasse\n{A},big cat\n{B},dog\n"),
         ("a.tsv", f"path\tlabel\n{A}\tbig cat\n{B}\tdog\n".replace("/", "\\")),
+        ("a.txt", f"path\tlabel\r\n{A}\tbig cat\r\n{B}\tdog\r\n".encode("utf-16")),
+        ("a.csv", f'path,label,note\n{A},big cat,"two\nlines"\n{B},dog,5" wide\n'),
+        ("a.csv", f"# path,label\n{A},big cat\n# x.jpg,cat\n#y.jpg,cat\n# a, b, c\n{B},dog\n"),
+        ("a.csv", f"id,path,label\n#1,{A},big cat\n# 2,{B},dog\n"),
+        ("a.csv", f"site,Foto,label\nx,{A},big cat\ny,{B},dog\n"),
+        ("a.csv", f"path,label\n{A.upper()},big cat\n{B.lower()},dog\n"),
+        ("a.csv", f"Image list\nid,label\n{A[:-4]},big cat\n{B[:-4]},dog\n"),
+        ("a.csv", f"filename, dog, big cat\n{A}, 0, 1\n{B}, 1, 0\n"),
+        ("a.csv", f"image;big cat;dog;age\n{A[:-4]};1.0;0.0;3\n{B[:-4]};0.0;1.0;4\n"),
     ],
 )
 def test_ordinary_variants_read_alike(read, name, content):
@@ -62,7 +74,12 @@ def test_numbers_take_their_folders_names_and_root_moves_the_paths(read, tmp_pat
         (f"path,label\n{A},x,y\n", "row 2: more cells"),
         (f"path,label\n{A},x\n,y\n", "row 3: the path is missing"),
         (f"{A},x,y\n", "header row"),
-        (f"path,label\n{A},x\n".encode("utf-16"), "UTF-8"),
+        (f"path,label\n{A},x\n".encode("utf-16-le"), "UTF-8"),
+        (f'path,label\n{A},"x\n{B},y\n', r"row 2: a quote"),
+        (f'path,label\n{A},x\n{B},"y\n', r"row 3: a quote"),
+        (f'path,label,note\n{A},x,"5 cm\n{B},y,7 cm"\n', r"row 2: a quote"),
+        ('id,label\na,"x\nb,y\n', r"row 2: a quote"),
+        (f"label,path\n#x,{A}\nx,{B}\n", "class or the start of a comment"),
         ("path,label\n", "no images"),
     ],
 )
@@ -82,3 +99,66 @@ def test_the_fields_own_list_matches_its_folder(data_dir, lists):
     walked = read_domain(data_dir / "office31" / "webcam")
     rows = [sorted(zip(domain.paths, domain.labels, strict=True)) for domain in (listed, walked)]
     assert rows[0] == rows[1] and len(listed) == 795
+
+
+@pytest.mark.parametrize(
+    ("encoding", "names"),
+    [
+        ("cp1252", ["crème brûlée", "niño"]),
+        ("cp1252", ["5 €", "10 µm"]),
+        ("utf-8", ["猫", "犬"]),
+        ("utf-16", ["猫", "é"]),
+    ],
+)
+def test_excels_encodings(encoding, names, tmp_path):
+    (tmp_path / "a.png").touch()
+    (tmp_path / "b.png").touch()
+    rows = f"a.png,{names[0]}\r\nb.png,{names[1]}\r\n" * 100
+    (tmp_path / "a.csv").write_bytes(f"path,label\r\n{rows}".encode(encoding))
+    domain = read_domain(tmp_path / "a.csv")
+    assert domain.labels == names * 100
+    assert ["Western European" in remark for remark in domain.remarks] == [True] * (
+        encoding == "cp1252"
+    )
+
+
+def test_a_workbook(read, tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["Read me", "Image"])
+    sheet = workbook.create_sheet("May")
+    for row in [["Shoot of May"], [], [None, "File", "Class"], [None, A, 7], [None, B, "dog"]]:
+        sheet.append(row)
+
+    def saved():
+        workbook.save(tmp_path / "b.xlsx")
+        return (tmp_path / "b.xlsx").read_bytes()
+
+    assert read("a.xlsx", saved()) == ([A, B], ["7", "dog"])
+    workbook.copy_worksheet(sheet).title = "June"
+    with pytest.raises(InputError, match="May, June"):
+        read("a.xlsx", saved())
+    with pytest.raises(InputError, match="Save it as CSV"):
+        read("a.xlsx", b"path,label")
+
+
+@pytest.mark.parametrize("label", ["#8 screw", "# 8"])
+@pytest.mark.parametrize("header", ["label,path\n", ""])
+def test_a_class_may_start_with_a_hash(read, header, label):
+    assert read("a.csv", f"{header}{label},{A}\nM4,{B}\n") == ([A, B], [label, "M4"])
+
+
+def test_files_are_found_as_on_macos_unless_that_is_ambiguous(read, tmp_path):
+    name = unicodedata.normalize("NFD", "dogs/é.png")
+    (tmp_path / name).touch()
+    assert read("a.txt", "Dogs/É.png x\n")[0] == [name]
+    (tmp_path / "dogs" / "б.jpg").touch()
+    with pytest.raises(InputError, match=r"could be .*б\.PNG.*б\.jpg"):
+        read("a.csv", "id,label\ndogs/б,x\n")
+
+
+def test_images_in_a_folder_beside_their_list(read, tmp_path):
+    assert read("a.csv", "id,label\nб,x\n")[0] == [B]
+    (tmp_path / "my cats" / "б.png").touch()
+    assert read("dogs.csv", "id,label\nб,x\n")[0] == [B]
+    with pytest.raises(InputError, match=r"could be those in .*--root"):
+        read("a.csv", "id,label\nб,x\n")

@@ -5,7 +5,6 @@ symbol. The outlines only help to label the target: the classifier never needs t
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
@@ -13,6 +12,7 @@ from sklearn.preprocessing import normalize
 
 from keras_vda.auto.neighborhood import Neighborhood
 from keras_vda.common import Array
+from keras_vda.data.images import ImagePath
 from keras_vda.data.views import load_pixels
 
 SIDE = 32  # pixels
@@ -22,7 +22,7 @@ NEIGHBORS = 3
 LEAST_RESEMBLANCE = 0.81
 
 
-def read_outlines(paths: Sequence[Path], view: str) -> Array:
+def read_outlines(paths: Sequence[ImagePath], view: str) -> Array:
     return outlines(load_pixels(paths, SIDE, view).mean(axis=-1, dtype="float32"))
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from keras_vda.files import write_json
 from keras_vda.reporting.metrics import commonest_confusions
+from keras_vda.runs.outputs import check_output, holds_evaluation
 from keras_vda.runs.progress import ConsoleProgress
 from keras_vda.runs.run import load_run
 
@@ -13,7 +14,7 @@ def main(
 ) -> None:
     loaded, console = load_run(run), ConsoleProgress()
     if out:
-        loaded.directory.check_not_own(out)
+        check_output(out, labelled, holds_evaluation)
     figures = loaded.evaluate(list(labelled), root, bool(strict), console)
     width = max(len(name) for name in figures["per_class"])
     for name, own in figures["per_class"].items():

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
-from keras_vda.errors import InputError
 from keras_vda.files import print_csv, write_csv
+from keras_vda.runs.directory import PREDICTION_COLUMNS
+from keras_vda.runs.outputs import check_output, holds_predictions
 from keras_vda.runs.progress import ConsoleProgress
 from keras_vda.runs.run import Prediction, load_run
 
@@ -21,10 +22,8 @@ def main(
     strict: bool | None,
 ) -> None:
     loaded = load_run(run)
-    if out and out.resolve() in [Path(each).resolve() for each in images]:
-        raise InputError(f"--out {out} would replace an input. Choose another name.")
     if out:
-        loaded.directory.check_not_own(out)
+        check_output(out, images, holds_predictions)
     console = ConsoleProgress(sys.stderr)
     predictions = loaded.stream(list(images), top_k, min_confidence, root, bool(strict), console)
     rows = _rows(chain([next(predictions)], predictions), min(top_k, len(loaded.class_names)))
@@ -37,7 +36,7 @@ def main(
 
 def _rows(predictions: Iterable[Prediction], top_k: int) -> Iterator[list[object]]:
     more = [f"{name}_{rank}" for rank in range(2, top_k + 1) for name in ("label", "confidence")]
-    yield ["path", "label", "confidence", *more]
+    yield [*PREDICTION_COLUMNS, *more]
     for path, label, confidence, top in predictions:
         runners_up = [cell for name, share in top[1:] for cell in (name, round(share, 6))]
         yield [path, label or "", round(confidence, 6), *runners_up]

@@ -2,9 +2,7 @@
 
 import hashlib
 import json
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +10,17 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.data.images import one_ahead
+from keras_vda.data.images import ImagePath
 from keras_vda.data.rows import ArrayTable, Row, Seed, Table
+from keras_vda.data.threads import one_ahead
+from keras_vda.data.vectors import VectorFile
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
-from keras_vda.hardware import images_at_once
+from keras_vda.hardware import arithmetic, images_at_once
 from keras_vda.networks.surgery import clone, config_without, without_names
 
 VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
-LOCK_TIMEOUT_S = 600
-ROWS_PER_QUERY = 500
+FILL_ATTEMPTS = 3  # damage that shows only while writing takes the whole file with it
 MAX_HELD_BYTES = 2**28  # of one side's features
 # Parts of a Keras config that differ between equal models.
 INCIDENTAL_KEYS = frozenset(
@@ -32,8 +31,7 @@ INCIDENTAL_KEYS = frozenset(
 class FeatureCache:
     """Features keyed by image content, in one SQLite file for each backbone and preprocessing.
 
-    Each batch is one transaction, so an interrupted run keeps what it finished, and several runs
-    can share the file.
+    An interrupted run keeps the batches that it finished, and several runs can share the file.
 
     Attributes:
         computed: How many images this object has had to run through the backbone.
@@ -44,10 +42,11 @@ class FeatureCache:
         self.file = folder / f"{_fingerprint(backbone, image_size, view)}.sqlite"
         self.width: int = backbone.outputs[0].shape[-1]
         self.computed = 0
+        self._vectors = VectorFile(self.file, self.width)
 
     def features(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[ImagePath],
         digests: Sequence[bytes],
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> Array:
@@ -57,47 +56,44 @@ class FeatureCache:
 
     def fill(
         self,
-        paths: Sequence[Path],
+        paths: Sequence[ImagePath],
         digests: Sequence[bytes],
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
         """Compute what the cache lacks of these files."""
-        if not (missing := self.missing(digests)):
-            return
-        files = dict(zip(digests, paths, strict=True))
-        starts = range(0, len(missing), images_at_once())
-        batches = pixel_batches([files[d] for d in missing], self.image_size, self.view)
-        for start, pixels in zip(starts, batches, strict=True):
-            on_progress(start, len(missing))
-            batch = missing[start : start + len(pixels)]
-            if new := self.missing(batch):  # another run may have got there first
-                self.add(new, predict_padded(self.backbone, pixels[[*map(batch.index, new)]]))
-        on_progress(len(missing), len(missing))
+        for _ in range(FILL_ATTEMPTS):
+            if not (missing := self.missing(digests)):
+                return
+            files = dict(zip(digests, paths, strict=True))
+            starts = range(0, len(missing), images_at_once())
+            batches = pixel_batches([files[d] for d in missing], self.image_size, self.view)
+            for start, pixels in zip(starts, batches, strict=True):
+                on_progress(start, len(missing))
+                batch = missing[start : start + len(pixels)]
+                if new := self.missing(batch):  # another run may have got there first
+                    self.add(new, predict_padded(self.backbone, pixels[[*map(batch.index, new)]]))
+            on_progress(len(missing), len(missing))
 
     def missing(self, digests: Sequence[bytes]) -> list[bytes]:
-        """Those without features, each once."""
-        distinct, query = list(dict.fromkeys(digests)), "SELECT image FROM features"
-        with self._database() as database:
-            stored = {row[0] for row in _rows_of(database, query, distinct)}
+        """Those without intact features, each once."""
+        distinct = list(dict.fromkeys(digests))
+        stored = {digest for digest, _ in self._vectors.intact(distinct)}
         return [digest for digest in distinct if digest not in stored]
 
     def add(self, digests: Sequence[bytes], vectors: Array) -> None:
         self.computed += len(digests)
-        rows = [(d, v.tobytes()) for d, v in zip(digests, vectors.astype("<f4"), strict=True)]
-        with self._database() as database, database:
-            database.executemany("INSERT OR IGNORE INTO features VALUES (?, ?)", rows)
+        self._vectors.add(digests, vectors)
 
     def read(self, digests: Sequence[bytes]) -> Array:
         """One row for each digest, which must be in the cache."""
+        rows: dict[bytes, list[int]] = {}
+        for row, digest in enumerate(digests):
+            rows.setdefault(digest, []).append(row)
         features = np.empty((len(digests), self.width), "float32")
-        with self._database() as database:
-            for first in range(0, len(digests), ROWS_PER_QUERY):
-                wanted = digests[first : first + ROWS_PER_QUERY]
-                found = dict(_rows_of(database, "SELECT image, vector FROM features", wanted))
-                if len(found) < len(set(wanted)):
-                    raise InputError(f"{self.file} has lost features. Repeat the command.")
-                vectors = np.frombuffer(b"".join(found[digest] for digest in wanted), "<f4")
-                features[first : first + len(wanted)] = vectors.reshape(len(wanted), -1)
+        for digest, vector in self._vectors.intact(list(rows)):
+            features[rows.pop(digest)] = vector
+        if rows:
+            raise InputError(f"{self.file} has lost features during the run. Repeat the command.")
         return features
 
     def table(self, digests: Sequence[bytes], labels: Array | None = None) -> Table:
@@ -105,19 +101,6 @@ class FeatureCache:
         if 4 * self.width * len(digests) <= MAX_HELD_BYTES:
             return ArrayTable(self.read(digests), labels)
         return CachedTable(self, digests, labels)
-
-    @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        try:
-            self.file.parent.mkdir(parents=True, exist_ok=True)
-            with closing(sqlite3.connect(self.file, timeout=LOCK_TIMEOUT_S)) as database:
-                database.execute("CREATE TABLE IF NOT EXISTS features (image PRIMARY KEY, vector)")
-                yield database
-        except (sqlite3.Error, OSError) as error:
-            raise InputError(
-                f"Cannot use the feature cache {self.file}: {error}. Free some space, delete that "
-                "file, or choose another --cache-dir."
-            ) from error
 
 
 class CachedTable:
@@ -155,7 +138,7 @@ class FeatureStore:
         return self._caches[key]
 
 
-def pixel_batches(paths: Sequence[Path], image_size: int, view: str) -> Iterator[Array]:
+def pixel_batches(paths: Sequence[ImagePath], image_size: int, view: str) -> Iterator[Array]:
     """Batches for `predict_padded`. The next is decoded while the model works on this one."""
     count = images_at_once()
     batches = (paths[first : first + count] for first in range(0, len(paths), count))
@@ -176,13 +159,15 @@ def weights_digest(model: keras.Model) -> str:
     return digest.hexdigest()
 
 
-def _rows_of(database: sqlite3.Connection, query: str, digests: Sequence[bytes]) -> Iterator[Any]:
-    for first in range(0, len(digests), ROWS_PER_QUERY):
-        some = digests[first : first + ROWS_PER_QUERY]
-        yield from database.execute(f"{query} WHERE image IN ({','.join('?' * len(some))})", some)
+def architecture_digest(model: keras.Model) -> str:
+    return hashlib.sha256(json.dumps(_architecture(model), sort_keys=True).encode()).hexdigest()
+
+
+def _architecture(model: keras.Model) -> Any:
+    return without_names(config_without(model, INCIDENTAL_KEYS))
 
 
 def _fingerprint(backbone: keras.Model, image_size: int, view: str) -> str:
-    architecture = without_names(config_without(backbone, INCIDENTAL_KEYS))
-    identity = [VIEWS_VERSION, image_size, view, architecture, weights_digest(backbone)]
+    identity = [VIEWS_VERSION, image_size, view, _architecture(backbone), weights_digest(backbone)]
+    identity += filter(None, [arithmetic()])
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

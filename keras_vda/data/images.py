@@ -1,104 +1,160 @@
-"""Reads image files as upright RGB, whatever a camera or an editor made of them."""
+"""Reads image files as upright 8-bit sRGB, whatever a camera, a scanner or an editor wrote."""
 
 import hashlib
-import math
-import os
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
-from keras_vda.errors import InputError
+from keras_vda.common import T
+from keras_vda.data.colors import to_rgb
+from keras_vda.data.decoders import Frame, Samples, open_frame
+from keras_vda.data.formats import UnreadableImageError, readable_format
+from keras_vda.data.scales import Scale, Scales, closest, fit_scale, value_range
+from keras_vda.data.threads import Budget, in_threads
 
-# By content, not by extension. Leaving out the rest keeps Pillow from starting other programs.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF")
-READABLE_SUFFIXES = frozenset(
-    suffix for suffix, name in Image.registered_extensions().items() if name in FORMATS
-)
-RAW_SUFFIXES = frozenset({".dng", ".cr2", ".cr3", ".nef", ".arw", ".raf", ".orf", ".rw2"})
-FOREIGN_SUFFIXES = RAW_SUFFIXES | {".heic", ".heif", ".jxl", ".svg", ".psd", ".dcm", ".exr"}
 MAX_PIXELS = 120_000_000
-MAX_THREADS = 16
-WHITE = (255, 255, 255, 255)
+DEEP_PIXEL_COST = 3  # in ordinary pixels' memory
+ROWS_PER_HASH = 256
 
-In = TypeVar("In")
-Out = TypeVar("Out")
+_decoded_pixels = Budget(MAX_PIXELS)
 
 # Pillow warns from 89 megapixels up; `MAX_PIXELS` is the limit that counts here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class UnreadableImageError(InputError):
-    def __init__(self, path: Path, reason: str) -> None:
-        super().__init__(f"Cannot read {path}: {reason}.")
-        self.reason = reason
+@dataclass(frozen=True)
+class ScaledPath:
+    """A file of a domain that has deep pixels, with that domain's scales."""
+
+    path: Path
+    scales: Scales = field(hash=False)
 
 
-def read_image(path: Path) -> Image.Image:
-    """The file's first frame."""
-    too_large = f"it has more than {MAX_PIXELS // 10**6} megapixels; shrink it"
-    try:
-        with Image.open(path, formats=FORMATS) as image:
-            if image.format == "TIFF" and path.suffix.lower() in RAW_SUFFIXES:
-                raise UnidentifiedImageError  # its first frame is only a thumbnail
-            if image.width * image.height <= MAX_PIXELS:
-                return to_rgb(ImageOps.exif_transpose(image))
-    except Image.DecompressionBombError:
-        pass
-    except UnidentifiedImageError:
-        if path.suffix.lower() in FOREIGN_SUFFIXES:
-            reason = f"{path.suffix[1:].upper()} is not supported; convert it to JPEG or PNG"
-        else:
-            reason = "it is damaged or not an image"
-        raise UnreadableImageError(path, reason) from None
-    except Exception as error:  # Pillow's decoders raise many kinds on damaged data
-        reason = getattr(error, "strerror", None) or f"it is damaged ({error})"
-        raise UnreadableImageError(path, reason) from error
-    raise UnreadableImageError(path, too_large)
+ImagePath: TypeAlias = Path | ScaledPath
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Deep pixels are scaled to 8 bits, and transparent ones laid on white."""
-    if image.mode.startswith("I") or image.mode == "F":
-        values = np.nan_to_num(np.asarray(image, "float32"))
-        if image.mode == "F":
-            white = 1.0 if values.max() <= 1 else max(255.0, values.max())
-        else:
-            white = max(65535.0, values.max())
-        image = Image.fromarray(np.rint(values.clip(0) * (255 / white)).astype("uint8"))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, WHITE), image.convert("RGBA"))
-    return image.convert("RGB")
+def read_image(file: ImagePath) -> Image.Image:
+    """The file's first frame. Deep pixels without a scale get one of their own."""
+    return with_image(file, Image.Image.copy)
+
+
+def with_image(
+    file: ImagePath,
+    use: Callable[[Image.Image], T],
+    remark: Callable[[str], None] | None = None,
+) -> T:
+    """What `use` makes of the image, which it must not keep: all threads share a bound on memory.
+
+    Args:
+        remark: Is told what the user should know about the way that this file was read.
+    """
+    path, scales = (file.path, file.scales) if isinstance(file, ScaledPath) else (file, {})
+    with _opened(path) as frame, _room_for(frame):
+        if remark and frame.pages > 1:
+            remark(f"only the first of {frame.pages} pages is used")
+        with _blaming(path):
+            image = frame.load()
+            if isinstance(image, Samples):
+                image = _scaled(path, image, scales, frame, remark)
+            image = to_rgb(image)
+        try:
+            return use(image)
+        finally:
+            image.close()
+
+
+def measure_scales(paths: Sequence[Path], known: Sequence[Scales] = ()) -> Scales:
+    """The scales of a domain of these files; none if all have 8 bits.
+
+    Args:
+        known: Scales that images like these already have. They are kept in place of new ones.
+    """
+    choices: dict[str, list[Scale]] = defaultdict(list)
+    for kind, scale in dict.fromkeys(item for scales in known for item in scales.items()):
+        choices[kind].append(scale)
+    settled = {kind: each[0] for kind, each in choices.items() if len(each) == 1}
+
+    def measure(path: Path) -> tuple[str, Scale | None] | None:
+        with suppress(UnreadableImageError), _opened(path) as frame:
+            if frame.sample_type and frame.sample_type not in settled:
+                with _room_for(frame), _blaming(path):
+                    return frame.sample_type, value_range(_samples(frame).values)
+        return None
+
+    ranges: dict[str, list[Scale]] = defaultdict(list)
+    for kind, own in filter(None, in_threads(measure, paths)):
+        ranges[kind] += [own] if own else []
+    fitted = {kind: fit_scale(each, kind) for kind, each in sorted(ranges.items())}
+    return settled | {k: closest(choices[k] or [scale], scale) for k, scale in fitted.items()}
 
 
 def pixel_digest(image: Image.Image) -> bytes:
     """Equal for equal pictures, whatever their names and file formats."""
     digest = hashlib.sha256(repr(image.size).encode())
-    digest.update(image.tobytes())
+    for top in range(0, image.height, ROWS_PER_HASH):
+        bottom = min(top + ROWS_PER_HASH, image.height)
+        digest.update(image.crop((0, top, image.width, bottom)).tobytes())
     return digest.digest()
 
 
-def in_threads(function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
-    """`map` on all cores: decoding, resizing and hashing release the interpreter lock."""
-    items = list(items)
-    threads = min(os.cpu_count() or 1, MAX_THREADS)
-    size = max(1, math.ceil(len(items) / threads))
-    shares = [items[first : first + size] for first in range(0, len(items), size)]
-    with ThreadPoolExecutor(threads) as pool:
-        done = pool.map(lambda share: [function(item) for item in share], shares)
-        return [result for share in done for result in share]
+def _samples(frame: Frame) -> Samples:
+    samples = frame.load()
+    assert isinstance(samples, Samples)
+    return samples
 
 
-def one_ahead(function: Callable[[In], Out], items: Iterable[In]) -> Iterator[Out]:
-    """`map` that works on the next item while its caller uses this one."""
-    with ThreadPoolExecutor(1) as pool:
-        futures = (pool.submit(function, item) for item in items)
-        current = next(futures, None)
-        while current:
-            following = next(futures, None)
-            yield current.result()
-            current = following
+def _scaled(
+    path: Path, samples: Samples, scales: Scales, frame: Frame, remark: Callable[[str], None] | None
+) -> Image.Image:
+    kind, values = str(frame.sample_type), samples.values
+    scale = scales.get(kind) or fit_scale(list(filter(None, [value_range(values)])), kind)
+    if scale.clips(values):
+        reason = f"its pixels run from {value_range(values)}, far outside its domain's {scale}"
+        raise UnreadableImageError(path, reason)
+    if remark and scale.hides(values):
+        remark(
+            f"nearly blank on the domain's pixel scale of {scale}. Images with another range or "
+            "bit depth need a domain of their own"
+        )
+    return samples.on(scale)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Frame]:
+    with ExitStack() as stack:
+        with _blaming(path):
+            frame = stack.enter_context(open_frame(path, readable_format(path)))
+            if frame.pixels > MAX_PIXELS:
+                raise Image.DecompressionBombError
+        yield frame
+
+
+def _room_for(frame: Frame) -> AbstractContextManager[None]:
+    return _decoded_pixels.taking(frame.pixels * (DEEP_PIXEL_COST if frame.sample_type else 1))
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Says why the file cannot be read, and calls it damaged only if its decoder gave up."""
+    try:
+        yield
+    except (UnreadableImageError, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        reason = f"it has more than {MAX_PIXELS // 10**6} megapixels; shrink it"
+        raise UnreadableImageError(path, reason) from None
+    except Exception as error:  # each decoder has its own kinds
+        if isinstance(error, OSError) and error.strerror:
+            raise UnreadableImageError(path, error.strerror) from error
+        name, detail = readable_format(path), " ".join(str(error).split())
+        if isinstance(error, UnidentifiedImageError | NotImplementedError):
+            reason = f"it is a kind of {name} that is not supported, or its header is broken"
+        else:
+            reason = f"this {name} file is damaged ({detail:.100})"
+        raise UnreadableImageError(path, reason) from error

@@ -1,150 +1,214 @@
-"""Reads `path label` lists, and CSV or TSV manifests as spreadsheets save them."""
+"""Reads `path label` lists, and manifests as spreadsheets save them."""
 
-import csv
-import io
 import re
-from collections.abc import Callable
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+from typing import NamedTuple
 
-from keras_vda.data.images import FOREIGN_SUFFIXES, READABLE_SUFFIXES
-from keras_vda.errors import InputError
-from keras_vda.files import from_text
+from keras_vda.data.columns import Columns, header_key, label_column, one_hot_labels
+from keras_vda.data.finding import find_files, is_file
+from keras_vda.data.formats import IMAGE_SUFFIXES
+from keras_vda.data.names import class_key, composed, missing_marks, whole_number
+from keras_vda.data.tables import (
+    WORKBOOK_SUFFIXES,
+    Rows,
+    read_rows,
+    read_sheets,
+    read_text,
+    split_rows,
+)
+from keras_vda.errors import InputError, abridged
 
-MANIFEST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list")
+MANIFEST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOK_SUFFIXES)
 MAX_MANIFEST_BYTES = 256 * 2**20
 DELIMITERS = ("\t", ";", ",", "|")
 PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "imagefile", "image", "img")
+ID_HEADERS = ("imagename", "imgname", "imgpath", "imageid", "imgid", "idcode", "photo", "id")
 LABEL_HEADERS = ("label", "labels", "class", "classname", "category")
 HEADER_SEARCH_ROWS = 50
-_SUFFIXES = "|".join(re.escape(suffix) for suffix in sorted(READABLE_SUFFIXES | FOREIGN_SUFFIXES))
+_SUFFIXES = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
 IMAGE_NAME = re.compile(rf"(?:{_SUFFIXES})$", re.IGNORECASE)
 LIST_LINE = re.compile(rf"(.*(?:{_SUFFIXES}))(?:\s+(.*))?", re.IGNORECASE)
 
-Entry = tuple[str, str | None]  # a path as written, and its label
+
+class Manifest(NamedTuple):
+    """The attributes are those of a `Domain`."""
+
+    paths: list[Path]
+    labels: list[str | None]
+    numbers: list[str | None] | None
+    columns: Columns
+    label_column: str | None
+    remarks: list[str]
 
 
-def read_manifest(file: Path, root: Path | None = None) -> tuple[list[Path], list[str | None]]:
-    """The files that `file` names, and their labels."""
-    entries = _entries(file, _read_text(file))
+class _Entry(NamedTuple):
+    path: str  # as written
+    label: str | None
+    may_be_comment: bool  # it is one if there is no such file
+    others: dict[str, str] = {}  # by header, in a table that has no column of labels
+
+
+def read_manifest(file: Path, root: Path | None = None) -> Manifest:
+    if file.stat().st_size > MAX_MANIFEST_BYTES:
+        raise InputError(
+            f"{file} is larger than {MAX_MANIFEST_BYTES // 2**20} MB. Split it into several lists."
+        )
+    if file.suffix.lower() in WORKBOOK_SUFFIXES:
+        entries, is_legacy = _from_workbook(file), False
+    else:
+        text, is_legacy = read_text(file)
+        entries = _from_text(file, text)
     if not entries:
         raise InputError(
             f"{file} names no images. Expected lines of `path label`, or a table with the columns "
             "`path` and (optionally) `label`."
         )
-    written = [PurePosixPath(path.replace("\\", "/")) for path, _ in entries]
-    locate = _locator(file, written, root)
-    paths, labels = [locate(path) for path in written], [label for _, label in entries]
-    first_labels: dict[Path, str | None] = {}
-    for path, label in zip(paths, labels, strict=True):
-        if first_labels.setdefault(path, label) != label:
-            raise InputError(f"{file} labels {path} both {first_labels[path]!r} and {label!r}.")
-    return paths, _named_after_folders(paths, labels)
+    found = zip(find_files(file, [entry.path for entry in entries], root), entries, strict=True)
+    kept = [(path, entry) for path, entry in found if not entry.may_be_comment or is_file(path)]
+    paths, entries = [path for path, _ in kept], [entry for _, entry in kept]
+    columns = {
+        header: _spelled_alike([entry.others[header] for entry in entries])
+        for header in entries[0].others
+    }
+    labels, column = _spelled_alike([entry.label for entry in entries]), None
+    if from_flags := one_hot_labels(columns):
+        labels, columns = from_flags, {}
+    elif column := label_column(columns):
+        labels = columns[column]
+    _check_labels(file, paths, labels)
 
-
-def _read_text(file: Path) -> str:
-    if file.stat().st_size > MAX_MANIFEST_BYTES:
-        raise InputError(
-            f"{file} is larger than {MAX_MANIFEST_BYTES // 2**20} MB. Split it into several lists."
+    remarks = []
+    if is_legacy and (accented := sorted({y for y in labels if y and not y.isascii()})):
+        remarks.append(
+            f"{file} is not UTF-8, so it was read as Western European text, with the labels "
+            f"{abridged(accented, 3)}. If those look wrong, save it as CSV UTF-8."
         )
-    try:
-        text = file.read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8 (in Excel: CSV UTF-8).")
-    return text
+    numbers = _as_numbers(labels)
+    labels = _named_after_folders(paths, numbers) or labels
+    return Manifest(paths, labels, numbers, columns, column, remarks)
 
 
-def _entries(file: Path, text: str) -> list[Entry]:
-    opening = "\n".join([line for line in text.split("\n") if line.strip()][:HEADER_SEARCH_ROWS])
-    try:
-        for delimiter in DELIMITERS:
-            if any(len(row) > 1 and _is_header(row) for row in _rows(opening, delimiter)):
-                return _from_headed_table(file, _rows(text, delimiter))
-        for delimiter in DELIMITERS:
-            rows = _rows(opening, delimiter)
-            if any(IMAGE_NAME.search(cell) for row in rows for cell in row[:-1]) or (
-                file.suffix.lower() in (".csv", ".tsv") and _all_have_images_apart(rows)
-            ):
-                return _from_bare_table(file, _rows(text, delimiter))
-    except csv.Error as error:
-        raise InputError(f"Cannot read {file} as a table: {error}.") from error
+def _from_workbook(file: Path) -> list[_Entry]:
+    sheets = {name: rows for name, rows in read_sheets(file).items() if _is_table(rows)}
+    sheets = {name: rows for name, rows in sheets.items() if any(map(_has_image, rows))} or sheets
+    if len(sheets) > 1:
+        raise InputError(
+            f"{file} lists images on the sheets {abridged(sheets)}. Save the one that you mean as "
+            "a file of its own."
+        )
+    return [entry for rows in sheets.values() for entry in _from_table(file, rows)]
+
+
+def _from_text(file: Path, text: str) -> list[_Entry]:
+    lines = [line[:10_000] for line in text.split("\n") if line.strip()][:HEADER_SEARCH_ROWS]
+    openings = {each: [split_rows(line, each)[0] for line in lines] for each in DELIMITERS}
+    is_csv = file.suffix.lower() in (".csv", ".tsv")
+    headed = [
+        each for each, rows in openings.items() if any(len(r) > 1 and _is_header(r) for r in rows)
+    ]
+    bare = [
+        each
+        for each, rows in openings.items()
+        if any(_has_image(row[:-1]) for row in rows) or (is_csv and _all_have_images_apart(rows))
+    ]
+    if not any(map(LIST_LINE.fullmatch, lines)):  # one column of ids has no delimiter
+        bare += [","] * any(map(_is_header, openings[","]))
+    if delimiter := next(iter(headed + bare), None):
+        return _from_table(file, read_rows(file, text, delimiter, _has_image))
     return _from_list(file, text)
 
 
-def _rows(text: str, delimiter: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    return [[from_text(cell.strip()) for cell in row] for row in reader]
+def _has_image(row: list[str]) -> bool:
+    return any(map(IMAGE_NAME.search, row))
 
 
-def _all_have_images_apart(rows: list[list[str]]) -> bool:
-    with_images = [row for row in rows if any(IMAGE_NAME.search(cell) for cell in row)]
+def _all_have_images_apart(rows: Rows) -> bool:
+    with_images = list(filter(_has_image, rows))
     return bool(with_images) and all(len(row) > 1 for row in with_images)
 
 
-def _header_key(cell: str) -> str:
-    return re.sub(r"[\W_]", "", cell).casefold()
+def _is_table(rows: Rows) -> bool:
+    return any(_has_image(row) or _is_header(row) for row in rows[:HEADER_SEARCH_ROWS])
 
 
 def _is_header(row: list[str]) -> bool:
-    has_image = any(IMAGE_NAME.search(cell) for cell in row)
-    return not has_image and any(_header_key(cell) in PATH_HEADERS for cell in row)
+    known = (*PATH_HEADERS, *ID_HEADERS, *LABEL_HEADERS * (len(row) > 1))
+    return not _has_image(row) and any(header_key(cell) in known for cell in row)
 
 
-def _from_headed_table(file: Path, rows: list[list[str]]) -> list[Entry]:
-    # The last header before the first image, since a title row may say "Image" too.
-    first_image = next((i for i, r in enumerate(rows) if any(map(IMAGE_NAME.search, r))), None)
+def _from_table(file: Path, rows: Rows) -> list[_Entry]:
+    first_image = next((i for i, row in enumerate(rows) if _has_image(row)), None)
     headers = [i for i, row in enumerate(rows[:first_image]) if _is_header(row)]
     if not headers:
         return _from_bare_table(file, rows)
-    start = headers[0] if first_image is None else headers[-1]
-    header = [_header_key(cell) for cell in rows[start]]
-    path_column = next(header.index(name) for name in PATH_HEADERS if name in header)
-    label_columns = [i for i, name in enumerate(header) if name in LABEL_HEADERS]
+    # A title row may say "Image" too, but it has fewer cells and comes first.
+    start = max(reversed(headers), key=lambda i: sum(map(bool, rows[i])))
+    if first_image is None:
+        start = rows.index(rows[start])
+    header, keys = rows[start], [header_key(cell) for cell in rows[start]]
+    path_column = _path_column(file, keys, [] if first_image is None else rows[first_image])
+    label_columns = [i for i, key in enumerate(keys) if key in LABEL_HEADERS]
     if len(label_columns) > 1:
-        names = " and ".join(repr(rows[start][i]) for i in label_columns)
+        names = " and ".join(repr(header[i]) for i in label_columns)
         raise InputError(f"{file} has the columns {names}. Keep one, so that the label is clear.")
-    entries: list[Entry] = []
+    other_columns = [i for i, cell in enumerate(header) if cell and i != path_column]
+
+    entries = []
     for number, row in enumerate(rows[start + 1 :], start + 2):
-        if not any(row) or row == rows[start] or _is_comment(row[0]):
+        if not any(row) or row == header:
             continue
-        if any(row[len(header) :]):
+        is_marked, row = row[0].startswith("#"), row + [""] * (len(header) - len(row))
+        too_long, path = any(row[len(header) :]), row[path_column]
+        if is_marked and (not path or (too_long and not IMAGE_NAME.search(path))):
+            continue
+        if too_long:
             raise InputError(f"{file}, row {number}: more cells than headers. Quote the cell.")
-        row = row + [""] * (len(header) - len(row))
-        if not row[path_column]:
+        if not path:
             raise InputError(f"{file}, row {number}: the path is missing.")
-        entries.append((row[path_column], row[label_columns[0]] or None if label_columns else None))
+        if label_columns:
+            entries.append(_Entry(path, row[label_columns[0]], is_marked))
+        else:
+            entries.append(
+                _Entry(path, None, is_marked, {header[i]: row[i] for i in other_columns})
+            )
     return entries
 
 
-def _from_bare_table(file: Path, rows: list[list[str]]) -> list[Entry]:
-    entries: list[Entry] = []
+def _path_column(file: Path, keys: list[str], example: list[str]) -> int:
+    """One that is named so, else one that holds a file's name, else one of ids."""
+    candidates = [keys.index(key) for key in PATH_HEADERS if key in keys]
+    candidates += [i for i, cell in enumerate(example[: len(keys)]) if IMAGE_NAME.search(cell)]
+    candidates += [keys.index(key) for key in ID_HEADERS if key in keys]
+    candidates += [i for i, key in enumerate(keys) if key not in LABEL_HEADERS and len(keys) == 2]
+    if not candidates:
+        raise InputError(f"It is not clear which column of {file} has the images. Name it `path`.")
+    return candidates[0]
+
+
+def _from_bare_table(file: Path, rows: Rows) -> list[_Entry]:
+    entries: list[_Entry] = []
     for number, row in enumerate(rows, 1):
         cells = [cell for cell in row if cell]
-        if not cells or _is_comment(cells[0]):
-            continue
         images = [cell for cell in cells if IMAGE_NAME.search(cell)]
-        if not images and not entries:
-            continue  # a title, or headers of the user's own
-        if len(images) != 1 or len(cells) > 2:
+        is_marked = bool(cells) and cells[0].startswith("#")
+        if len(images) == 1 and len(cells) <= 2:
+            cells.remove(images[0])
+            entries.append(_Entry(images[0], cells[0] if cells else None, is_marked))
+        elif cells and not is_marked and (images or entries):  # else a title, or unknown headers
             raise InputError(
                 f"{file}, row {number}: expected an image and at most one label; got {cells}. Name "
                 "the columns `path` and `label` in a header row."
             )
-        cells.remove(images[0])
-        entries.append((images[0], cells[0] if cells else None))
     return entries
 
 
-def _from_list(file: Path, text: str) -> list[Entry]:
-    entries: list[Entry] = []
+def _from_list(file: Path, text: str) -> list[_Entry]:
+    entries: list[_Entry] = []
     for number, line in enumerate(text.split("\n"), 1):
         line = line.replace('"', "").strip()
-        if not line or _is_comment(line):
-            continue
         if match := LIST_LINE.fullmatch(line):
-            entries.append((match[1], match[2]))
-        elif entries or "/" in line.split()[0]:
+            entries.append(_Entry(match[1], match[2], line.startswith("#")))
+        elif line and not line.startswith("#") and (entries or "/" in line.split()[0]):
             raise InputError(
                 f"{file}, line {number}: expected an image's path and, optionally, its label; got "
                 f"{line!r:.100}. For files without an image extension, use a `path,label` table."
@@ -152,37 +216,43 @@ def _from_list(file: Path, text: str) -> list[Entry]:
     return entries
 
 
-def _is_comment(text: str) -> bool:
-    return text.startswith("# ") or (text.startswith("#") and not LIST_LINE.fullmatch(text))
+def _spelled_alike(labels: list[str | None]) -> list[str | None]:
+    """Each number in the shortest of the spellings that it has here."""
+    spellings = sorted({y for y in labels if y}, key=lambda y: (len(y), y), reverse=True)
+    shortest = {whole_number(y): y for y in spellings if whole_number(y) is not None}
+    names = {y: shortest.get(whole_number(y)) or composed(y) for y in spellings}
+    return [names.get(label or "") for label in labels]
 
 
-def _locator(
-    file: Path, written: list[PurePosixPath], root: Path | None
-) -> Callable[[PurePosixPath], Path]:
-    """The one rule that finds most of the files: a base folder, and how much prefix to drop."""
-    sample = written[:: max(1, len(written) // 100)]
-    rules = [(file.parent, 0), (Path(), 0)]
-    if root is not None:
-        if not root.is_dir():
-            raise InputError(f"--root {root} is not a folder.")
-        depth = max(len(path.parts) for path in sample)
-        rules = [(root, drop) for drop in range(int(sample[0].is_absolute()), depth)] + rules
-
-    def under(rule: tuple[Path, int], path: PurePosixPath) -> Path:
-        return rule[0].joinpath(*path.parts[rule[1] :])
-
-    found = [sum(under(rule, path).is_file() for path in sample) for rule in rules]
-    if not max(found):
-        remedy = f"They are not under {root} either." if root else "Give their folder as --root."
-        raise InputError(f"Cannot find the images of {file}, such as {written[0]}. {remedy}")
-    best = rules[found.index(max(found))]
-    return lambda path: under(best, path)
+def _check_labels(file: Path, paths: list[Path], labels: list[str | None]) -> None:
+    first_labels: dict[Path, str | None] = {}
+    for path, label in zip(paths, labels, strict=True):
+        first = first_labels.setdefault(path, label)
+        if first != label and class_key(first or "") != class_key(label or ""):
+            raise InputError(f"{file} labels {path} both {first!r} and {label!r}.")
+    names = {label for label in labels if label}
+    for name in sorted(names):
+        if name.startswith("#") and name.lstrip("# ") in names:
+            raise InputError(
+                f"In {file}, {name!r} could be a class or the start of a comment. Delete those "
+                "rows, or rename the class."
+            )
 
 
-def _named_after_folders(paths: list[Path], labels: list[str | None]) -> list[str | None]:
+def _as_numbers(labels: list[str | None]) -> list[str | None] | None:
+    absent = {None, *missing_marks(labels)}
+    given = {label for label in labels if label and label not in absent}
+    if not given or any(whole_number(label) is None for label in given):
+        return None
+    return [None if label in absent else label for label in labels]
+
+
+def _named_after_folders(
+    paths: list[Path], numbers: list[str | None] | None
+) -> list[str | None] | None:
     """The field's lists number their classes, each in its own order; the folders have the names."""
-    if not all(label and label.isdecimal() for label in labels):
-        return labels
-    folders = [path.parent.name for path in paths]
-    matches = len(set(zip(labels, folders, strict=True)))
-    return list(folders) if 1 < matches == len(set(labels)) == len(set(folders)) else labels
+    if not numbers or None in numbers:
+        return None
+    folders = [composed(path.parent.name) for path in paths]
+    matches = len(set(zip(numbers, folders, strict=True)))
+    return list(folders) if 1 < matches == len(set(numbers)) == len(set(folders)) else None

@@ -1,9 +1,13 @@
-"""Turns arrays, data sets and TFDS into image files, so that runs can stream them."""
+"""Turns arrays, data sets, archives and TFDS into image files, so that runs can stream them."""
 
 import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +18,13 @@ from keras_vda.common import Array
 from keras_vda.data.domains import Domain, read_domain
 from keras_vda.data.pairing import open_rows
 from keras_vda.data.rows import ItemTable, Row, Stream, as_row, unstack
+from keras_vda.data.scales import sample_type
 from keras_vda.data.tfds import TFDS_PREFIX, read_tfds
 from keras_vda.errors import InputError
 from keras_vda.files import write_atomically
 
 CHANNEL_COUNTS = (1, 3, 4)
+NORMALISED_REACH = 5  # standard deviations
 
 
 def open_domain(
@@ -27,23 +33,40 @@ def open_domain(
     cache: Path,
     root: str | None = None,
     class_names: Sequence[str] | None = None,
+    deep_types: Collection[str] = (),
 ) -> Domain:
     """Any kind of domain as files.
 
     Args:
-        data: A path, a `tfds:` address, or anything in memory that `vda.pair` takes.
+        data: A path, a `tfds:` address, a file's content, or anything that `vda.pair` takes.
         name: What to call data that has no path.
         cache: Where to put the files of data that has none.
         root: As in `read_domain`.
-        class_names: The names of numbered labels; by default, the numbers themselves.
+        class_names: What numbered labels stand for, unless the data set says so itself. By
+            default, the numbers are the names.
+        deep_types: Arrays of these `sample_type`s need a scale even if their values are small.
     """
     if isinstance(data, str) and data.startswith(TFDS_PREFIX):
         examples, order = read_tfds(data)
         return _stored(data, examples, cache, order)
     if isinstance(data, str | os.PathLike):
-        return read_domain(data, root)
-    class_names = class_names or getattr(data, "classes", None)  # torchvision's convention
-    return _stored(name, _encoded(data, name, class_names), cache, class_names)
+        path = Path(data).expanduser()
+        is_zip = path.suffix.lower() == ".zip" and path.is_file()
+        return _unpacked(path, cache) if is_zip else read_domain(data, root)
+    if isinstance(data, bytes | bytearray | memoryview | io.IOBase):
+        content = data.read() if isinstance(data, io.IOBase) else bytes(data)
+        return _stored(name, [(content, None)], cache, None)
+    class_names = _own_class_names(data) or class_names
+    return _stored(name, _encoded(data, name, class_names, deep_types), cache, class_names)
+
+
+def _own_class_names(data: Any) -> list[str] | None:
+    """As Keras and torchvision keep them, also behind a loader or a subset."""
+    for attribute in ("class_names", "class_indices", "classes"):
+        names = getattr(data, attribute, None)
+        if isinstance(names, list | tuple | dict) and all(isinstance(n, str) for n in names):
+            return sorted(names, key=names.__getitem__) if isinstance(names, dict) else list(names)
+    return _own_class_names(data.dataset) if hasattr(data, "dataset") else None
 
 
 def _stored(
@@ -54,11 +77,7 @@ def _stored(
 ) -> Domain:
     paths, labels = [], []
     for content, label in examples:
-        digest = hashlib.sha256(content).hexdigest()
-        path = cache / "images" / digest[:2] / digest
-        if not path.exists():
-            write_atomically(path, content, durable=False)
-        paths.append(path)
+        paths.append(_store(content, cache))
         labels.append(label)
     if not paths:
         raise InputError(f"{name} has no images.")
@@ -66,23 +85,75 @@ def _stored(
     return Domain(name, paths, labels, class_order=list(class_order or ()) or None, titles=titles)
 
 
+def _store(content: bytes, cache: Path, suffix: str = "") -> Path:
+    digest = hashlib.sha256(content).hexdigest()
+    path = cache / "images" / digest[:2] / (digest + suffix)
+    if not path.exists() or path.read_bytes() != content:
+        write_atomically(path, content, durable=False)
+    return path
+
+
+def _unpacked(archive: Path, cache: Path) -> Domain:
+    """A zipped folder, as the folder would be read."""
+    cache.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        try:
+            with zipfile.ZipFile(archive) as file:
+                if sum(each.file_size for each in file.infolist()) > shutil.disk_usage(cache).free:
+                    raise InputError(f"There is no room in {cache} to unpack {archive}.")
+                file.extractall(scratch)
+        except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
+            raise InputError(f"Cannot unpack {archive}: {error!s:.100}.") from error
+
+        def in_archive(text: object) -> str:
+            return str(text).replace(scratch, str(archive))
+
+        try:
+            domain = read_domain(scratch)
+        except InputError as error:
+            raise InputError(in_archive(error)) from None
+        if len(tops := {path.relative_to(scratch).parts[0] for path in domain.paths}) == 1:
+            domain = read_domain(Path(scratch, *tops))  # the folder that was zipped
+        return replace(
+            domain,
+            name=str(archive),
+            paths=[_store(path.read_bytes(), cache, path.suffix) for path in domain.paths],
+            titles=list(map(in_archive, domain.paths)),
+            remarks=list(map(in_archive, domain.remarks)),
+        )
+
+
 def _encoded(
-    data: Any, name: str, class_names: Sequence[str] | None
+    data: Any, name: str, class_names: Sequence[str] | None, deep_types: Collection[str]
 ) -> Iterator[tuple[bytes, str | None]]:
-    # The scale must be one for the whole domain, or a dark image would pass for one in 0–1.
-    dtype, white = np.asarray(next(_rows(data), (0, None))[0]).dtype, 255.0
-    if dtype == "uint16" and any(image.max() > white for image, _ in _rows(data)):
-        white = 65535.0
-    elif dtype.kind in "fb":
-        extremes = np.array([(image.min(), image.max()) for image, _ in _rows(data)], "float64")
-        if not (extremes.min() >= 0 and extremes.max() <= 255):
-            raise InputError(
-                f"The pixels of {name} run from {extremes.min():g} to {extremes.max():g}. Give "
-                "them in 0–255 or 0–1, not normalised: the backbone does that itself."
-            )
-        white = 1.0 if extremes.max() <= 1 else 255.0
+    dtype = np.asarray(next(_rows(data), (0, None))[0]).dtype
+    are_files = dtype.kind in "OS"
+    white = 255.0 if are_files or dtype == "uint8" else _white(data, name, dtype, deep_types)
     for image, label in _rows(data):
-        yield _png(image, white, name), None if label is None else _class_name(label, class_names)
+        content = np.asarray(image).item() if are_files else _file_of(image, white, name)
+        if not isinstance(content, bytes):
+            raise InputError(f"{name} must hold images of one size; one is {content!r:.80}.")
+        yield content, None if label is None else _class_name(label, class_names)
+
+
+def _white(data: Any, name: str, dtype: Any, deep_types: Collection[str]) -> float | None:
+    """255 or 1 for all the images, or a dark one would pass for one in 0–1. None if deep."""
+    if dtype.kind not in "iufb":
+        raise InputError(f"{name} must hold pixels. Give paths as a list, not in an array.")
+    if sample_type(dtype) in deep_types:
+        return None
+    extremes = np.array(
+        [(image.min(), image.max()) for image, _ in _rows(data)] or [(0, 0)], "float64"
+    )
+    low, high = extremes.min(), extremes.max()
+    if dtype.kind == "f" and -NORMALISED_REACH < low < 0 and high < NORMALISED_REACH:
+        raise InputError(
+            f"The pixels of {name} run from {low:g} to {high:g}. Give them in 0–255 or 0–1, not "
+            "normalised: the backbone does that itself."
+        )
+    if not (low >= 0 and high <= 255):
+        return None
+    return 1.0 if dtype.kind in "fb" and high <= 1 else 255.0
 
 
 def _rows(data: Any) -> Iterator[Row]:
@@ -101,7 +172,7 @@ def _rows(data: Any) -> Iterator[Row]:
             yield from unstack(rows.take(np.array([i]), (0,)))
 
 
-def _png(image: Array, white: float, name: str) -> bytes:
+def _file_of(image: Array, white: float | None, name: str) -> bytes:
     image = np.asarray(image)
     if image.ndim == 3 and image.shape[-1] not in CHANNEL_COUNTS:
         image = np.moveaxis(image, 0, -1)  # torch puts channels first
@@ -110,12 +181,14 @@ def _png(image: Array, white: float, name: str) -> bytes:
             f"{name} must hold images of shape (height, width) or (height, width, channels), with "
             f"the first axis counting images; one has the shape {image.shape}."
         )
-    if image.min() < 0 or image.max() > white:
-        raise InputError(f"The pixels of {name} must lie in 0–255; one is {image.max()}.")
-    pixels = np.rint(image * (255 / white)).astype("uint8")
-    content = io.BytesIO()
-    grey = pixels.ndim == 3 and pixels.shape[-1] == 1
-    Image.fromarray(pixels[..., 0] if grey else pixels).save(content, "PNG", compress_level=1)
+    image, content = image[..., 0] if image.shape[2:] == (1,) else image, io.BytesIO()
+    if white is None:
+        import tifffile
+
+        tifffile.imwrite(content, image, photometric="rgb" if image.ndim == 3 else "minisblack")
+    else:
+        pixels = np.rint(image * (255 / white)).astype("uint8")
+        Image.fromarray(pixels).save(content, "PNG", compress_level=1)
     return content.getvalue()
 
 

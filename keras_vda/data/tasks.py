@@ -5,21 +5,20 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data.domains import UNLABELLED, Domain, class_names_of
+from keras_vda.data import diagnosis
+from keras_vda.data.domains import Domain, class_names_of, why_unlabelled
+from keras_vda.data.images import ImagePath
+from keras_vda.data.matching import by_number, class_numbers_of, matched
 from keras_vda.errors import InputError, abridged
-
-FEW_TARGET_IMAGES_PER_CLASS = 2
-LOPSIDED_RATIO = 10
 
 
 @dataclass(frozen=True)
 class Images:
-    paths: list[Path]
+    paths: list[ImagePath]
     digests: list[bytes]
 
     def __len__(self) -> int:
@@ -95,15 +94,19 @@ class Task:
         train_splits: Sequence[Domain] = (),
         by_class: bool = False,
     ) -> None:
-        self.sources, self.targets, self.validation = sources, targets, validation
-        self.adapted_to, self.by_class = train_splits or targets, by_class
-        self.class_names = class_names_of(sources)
-        for domain in validation:
+        self.class_numbers, self.by_class = class_numbers_of(sources), by_class
+        self.sources = [by_number(domain, self.class_numbers) for domain in sources]
+        self.class_names = class_names_of(self.sources)
+        self.targets, self.validation, self.adapted_to = (
+            [matched(domain, self.class_names, self.class_numbers) for domain in side]
+            for side in (targets, validation, train_splits or targets)
+        )
+        for domain in self.validation:
             require_labels(domain, self.class_names)
-        present = set(self.labels(sources).tolist())
-        self._unseen = [name for i, name in enumerate(self.class_names) if i not in present]
+        present = set(self.labels(self.sources).tolist())
         if len(present) < 2:
-            raise InputError(f"The source has no image of the classes {abridged(self._unseen)}.")
+            unseen = [name for i, name in enumerate(self.class_names) if i not in present]
+            raise InputError(f"The source has no image of the classes {abridged(unseen)}.")
 
     def labels(self, domains: Sequence[Domain]) -> Array:
         indices = [domain.indices(self.class_names) for domain in domains]
@@ -118,9 +121,16 @@ class Task:
         return TrainingData(source.take(order), labels[order], target, len(self.class_names))
 
     @property
+    def domains(self) -> list[Domain]:
+        return [*self.sources, *self.adapted_to, *self.targets, *self.validation]
+
+    @property
+    def target_names(self) -> list[str]:
+        return [name for domain in self.targets for name in domain.image_names]
+
+    @property
     def skipped(self) -> dict[str, str]:
-        domains = [*self.sources, *self.adapted_to, *self.targets, *self.validation]
-        return {name: why for domain in domains for name, why in domain.skipped.items()}
+        return {name: why for domain in self.domains for name, why in domain.skipped.items()}
 
     def summary(self) -> Config:
         """Counts, and digests that change with any image or label."""
@@ -142,62 +152,32 @@ class Task:
         }
 
     def warnings(self) -> list[str]:
+        names, data = self.class_names, self.training_data
         found = [f"Skipped {name}: {why}." for name, why in self.skipped.items()]
+        for domain in self.domains:
+            found += diagnosis.how_read(domain, names)
         for domain in self.targets:
-            unknown = domain.unknown_classes(self.class_names)
-            if not unknown:
-                continue
-            if domain.labels_are_folders and (domain.indices(self.class_names) == UNLABELLED).all():
-                found.append(
-                    f"The subfolders of {domain.name} ({abridged(unknown, 3)}) are not classes of "
-                    "the source, so it counts as unlabelled."
-                )
-            else:
-                found.append(
-                    f"{domain.name} has classes that the source lacks: {abridged(unknown, 20)}. "
-                    "Their images are adapted to and given a source class, but not scored."
-                )
-        return found + self._oddities()
-
-    def _oddities(self) -> list[str]:
-        data, found = self.training_data, []
-        if self._unseen:
-            found.append(f"The source has no image of the classes {abridged(self._unseen)}.")
-        counts = np.ma.masked_equal(np.bincount(data.source_labels), 0)
-        if single := [self.class_names[i] for i in np.flatnonzero(counts.data == 1)]:
-            found.append(f"These classes have only one source image: {abridged(single)}.")
-        if counts.max() >= LOPSIDED_RATIO * counts.min():
-            found.append(
-                f"The source is lopsided: {counts.max()} images of "
-                f"{self.class_names[counts.argmax()]}, {counts.min()} of "
-                f"{self.class_names[counts.argmin()]}. Rare classes may be learnt poorly."
-            )
-        if len(data.target) < FEW_TARGET_IMAGES_PER_CLASS * data.num_classes:
-            found.append(
-                f"The target has only {len(data.target)} images for {data.num_classes} classes. "
-                "So few give adaptation little to go on."
-            )
-        in_source = set(data.source.digests)
-        if shared := sum(digest in in_source for digest in data.target.digests):
-            found.append(
-                f"{shared} of the {len(data.target)} target images are also in the source. They "
-                "need no adaptation, and accuracy on them says nothing about new images."
-            )
-        return found
+            found += diagnosis.unscored(domain, names)
+        found += diagnosis.class_sizes(data.source_labels, names, len(data.target))
+        found += diagnosis.in_two_classes(self.domains, names)
+        found += diagnosis.also_in_source(self.sources, self.adapted_to, "target")
+        found += diagnosis.also_in_source(self.sources, self.validation, "--target-val")
+        return list(dict.fromkeys(found))
 
 
 def images_of(domains: Sequence[Domain]) -> Images:
-    return sum((Images(domain.paths, domain.digests) for domain in domains), Images([], []))
+    return sum((Images(each.scaled_paths, each.digests) for each in domains), Images([], []))
 
 
 def require_labels(domain: Domain, class_names: Sequence[str]) -> None:
     if unknown := domain.unknown_classes(class_names):
+        column = f" in its column {domain.label_column}" if domain.label_column else ""
         raise InputError(
-            f"{domain.name} has unknown classes: {abridged(unknown, 20)}. The known ones are "
-            f"{abridged(class_names, 10)}."
+            f"{domain.name} has unknown classes{column}: {abridged(unknown, 20)}. The known "
+            f"ones are {abridged(class_names, 10)}."
         )
     if not any(domain.labels):
-        raise InputError(f"{domain.name} has no labels. Use class folders, or a list with labels.")
+        raise InputError(f"{domain.name} has no labels. {why_unlabelled(domain)}")
 
 
 def _digest(*parts: object) -> str:

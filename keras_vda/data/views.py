@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 from PIL import Image
 
 from keras_vda.common import Array
-from keras_vda.data.images import in_threads, read_image
+from keras_vda.data.images import ImagePath, with_image
+from keras_vda.data.threads import in_threads
 
 View: TypeAlias = Callable[[Image.Image, int, np.random.Generator], Image.Image]
 
@@ -75,7 +75,7 @@ UNAUGMENTED = {
 
 
 def load_pixels(
-    paths: Sequence[Path], size: int, view: str = "square", seed: Sequence[int] = (0,)
+    paths: Sequence[ImagePath], size: int, view: str = "square", seed: Sequence[int] = (0,)
 ) -> Array:
     """The files as a float32 batch in 0–255. The same `seed` gives the same augmentation."""
     return PixelReader(size, view).read(paths, seed).astype("float32")
@@ -93,25 +93,25 @@ class PixelReader:
         self.size, self.view = size, view
         bytes_each = 4 * round(size * CROP_MARGIN) ** 2
         self._room = memory // bytes_each if UNAUGMENTED.get(view) == "center-crop" else 0
-        self._kept: dict[Path, Image.Image] = {}
+        self._kept: dict[ImagePath, Image.Image] = {}
 
-    def read(self, paths: Sequence[Path], seed: Sequence[int], first_row: int = 0) -> Array:
+    def read(self, paths: Sequence[ImagePath], seed: Sequence[int], first_row: int = 0) -> Array:
         """`first_row` is where these files stand in a larger batch, whose augmentation they get."""
         pixels = np.empty((len(paths), self.size, self.size, 3), "uint8")
 
         def fill(row: int) -> None:
             rng = np.random.default_rng([*seed, first_row + row])
-            pixels[row] = VIEWS[self.view](self._image(paths[row]), self.size, rng)
+            pixels[row] = self._view(paths[row], lambda x: VIEWS[self.view](x, self.size, rng))
 
         in_threads(fill, range(len(paths)))
         return pixels
 
-    def _image(self, path: Path) -> Image.Image:
+    def _view(self, path: ImagePath, view: Callable[[Image.Image], Image.Image]) -> Image.Image:
         if path not in self._kept:
             if len(self._kept) >= self._room:
-                return read_image(path)
-            self._kept[path] = _with_margin(read_image(path), self.size)
-        return self._kept[path]
+                return with_image(path, view)
+            self._kept[path] = with_image(path, lambda image: _with_margin(image, self.size).copy())
+        return view(self._kept[path])
 
 
 def _with_margin(image: Image.Image, size: int) -> Image.Image:

@@ -57,8 +57,8 @@ class Outcome:
         self.task, self.adapted, self.reference = task, adapted, reference
         self.starting, self.history, self.decision = starting, history, decision
         self.labels = task.labels(task.targets)
-        self.names = [name for domain in task.targets for name in domain.image_names]
-        self.paths = [path for domain in task.targets for path in domain.paths]
+        self.names = task.target_names
+        self.paths = [path for domain in task.targets for path in domain.scaled_paths]
         self.before = reference.probabilities[: len(self.labels)]
         self.after = adapted.probabilities[: len(self.labels)]
         self.is_adapted = adapted is not reference

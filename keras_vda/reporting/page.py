@@ -11,7 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_vda.common import Array, Config
-from keras_vda.data.images import UnreadableImageError, read_image
+from keras_vda.data.formats import UnreadableImageError
+from keras_vda.data.images import ImagePath, read_image
 from keras_vda.reporting import plots
 from keras_vda.reporting.diagnostics import error_matrix
 from keras_vda.reporting.metrics import (
@@ -125,7 +126,7 @@ def _cards(outcome: Outcome, rows: Array) -> list[Config]:
     ]
 
 
-def _thumbnail(path: Path) -> str:
+def _thumbnail(path: ImagePath) -> str:
     try:
         image = read_image(path)
     except UnreadableImageError:  # it went away during the run, which is no reason to lose the run

@@ -1,21 +1,22 @@
-"""The run directory: its files, its lock, and whether it belongs to these settings."""
+"""The run directory: its files, and whether it belongs to these settings."""
 
+import csv
 import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from keras_vda.common import Config
 from keras_vda.errors import InputError
-from keras_vda.files import SCRATCH_PREFIX, remove
+from keras_vda.files import from_text
+from keras_vda.runs.owned import OwnedDirectory
 
 FORMAT_VERSION = 1
 # An unfinished run may go on after its images have moved, or their labels have been mended.
 MOVABLE = ("source", "target", "target_val", "data.scoring_digest")
-NEVER_COMPARED = ("versions", "data_dir", "root", "strict", "format_version", "backbone_digest")
+# Recorded when a run starts. They follow from its settings and data, and do not name it.
+DERIVED = ("backbone_digest", "architecture_digest", "pixel_scales", "class_numbers")
+NEVER_COMPARED = ("versions", "data_dir", "root", "strict", "format_version", *DERIVED)
+PREDICTION_COLUMNS = ("path", "label", "confidence")
 DESCRIPTIONS = {
     "data.source_digest": "the source's images or labels",
     "data.target_digest": "the target's images",
@@ -26,9 +27,22 @@ DESCRIPTIONS = {
 }
 
 
-class RunDirectory:
+class RunDirectory(OwnedDirectory):
+    FILES = (
+        "metrics.json",
+        "checkpoints/*.npz",
+        "tensorboard/*/events.out.tfevents.*",
+        "model.keras",
+        "predictions.csv",
+        "classes.txt",
+        "history.csv",
+        "report.html",
+        "source_only.npz",
+        "config.json",
+    )
+
     def __init__(self, path: Path) -> None:
-        self.path = path
+        super().__init__(path)
         self.config = path / "config.json"
         self.metrics = path / "metrics.json"  # written last: it marks the run as finished
         self.predictions = path / "predictions.csv"
@@ -39,10 +53,6 @@ class RunDirectory:
         self.reference = path / "source_only.npz"
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
-
-    @property
-    def finished(self) -> bool:
-        return self.metrics.exists()
 
     def read_config(self) -> Config:
         return read_versioned(self.config)
@@ -55,7 +65,7 @@ class RunDirectory:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file; a run needs a directory.")
         if not self.config.exists():
-            if taken := [path.name for path in self._own_paths() if path.exists()]:
+            if taken := [path.name for path in self.own_files()]:
                 raise InputError(
                     f"{self.path} is no run, but has {', '.join(taken)}. Choose another --out."
                 )
@@ -72,36 +82,23 @@ class RunDirectory:
             )
         return True
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except Timeout:
-            raise InputError(f"Another process is training in {self.path}.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
-        try:
-            for leftover in self.path.glob(f"{SCRATCH_PREFIX}*"):
-                shutil.rmtree(leftover)
-            yield
-        finally:
-            lock.release()
+    def outdated_predictions(self, names: Sequence[str]) -> list[str]:
+        """The images in `predictions.csv` that are none of these, from whatever folder."""
+        if not self.predictions.exists():
+            return []
+        with self.predictions.open(encoding="utf-8", errors="replace", newline="") as file:
+            stored = [from_text(row.get("path") or "") for row in csv.DictReader(file)]
+        written = {name.encode(errors="backslashreplace").decode() for name in names}
+        if not (others := [name for name in stored if name and name not in written]):
+            return []
+        wholes = [Path(name).resolve().parts for name in written]
+        wholes += [Path(name).absolute().parts for name in written]
+        endings = {parts[i:] for parts in wholes for i in range(len(parts))}
 
-    def check_not_own(self, path: Path) -> None:
-        if path.resolve() in [own.resolve() for own in self._own_paths()]:
-            raise InputError(f"{path} is one of the run's own files. Choose another name.")
+        def is_current(path: Path) -> bool:
+            return tuple(part for part in path.parts if part != "..") in endings or path.exists()
 
-    def clear(self) -> None:
-        """Remove the run's own files, and nothing that the user put beside them."""
-        for path in self._own_paths():
-            remove(path)
-
-    def _own_paths(self) -> list[Path]:
-        # If clearing is cut short, what remains is neither finished nor ownerless.
-        first = [self.metrics, self.checkpoints, self.tensorboard, self.model, self.predictions]
-        return [*first, self.classes, self.history, self.report, self.reference, self.config]
+        return [name for name in others if not is_current(Path(name))]
 
 
 def read_json(file: Path) -> Config:

@@ -10,7 +10,7 @@ from keras_vda.data.tasks import Images, images_of
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
 from keras_vda.reporting.outcome import Outcome, Snapshot, read_scores
 from keras_vda.runs.auto import Auto
-from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
+from keras_vda.runs.directory import FORMAT_VERSION, PREDICTION_COLUMNS, RunDirectory
 from keras_vda.runs.ensemble import Member, assemble
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.plan import AUTO, Plan, Stage
@@ -62,7 +62,7 @@ def execute(
     with replacing(directory.model) as scratch:
         assemble(trained[last.name].members, plan.image_size).save(scratch)
     write_atomically(directory.classes, "".join(f"{name}\n" for name in task.class_names))
-    write_csv(directory.predictions, [("path", "label", "confidence"), *outcome.predictions()])
+    write_csv(directory.predictions, [PREDICTION_COLUMNS, *outcome.predictions()])
     write_csv(directory.history, _table(history))
     _save_snapshot(directory.reference, reference)
     metrics = {"format_version": FORMAT_VERSION, **outcome.metrics()}

@@ -11,23 +11,25 @@ from typing import Any
 import keras
 
 from keras_vda.common import Config
-from keras_vda.data.features import FeatureStore, weights_digest
+from keras_vda.data.features import FeatureStore, architecture_digest, weights_digest
 from keras_vda.data.locations import cache_folder
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
+from keras_vda.hardware import device_name, unused_gpu
 from keras_vda.methods.registry import is_method, method_arguments
 from keras_vda.networks import BACKBONES, load_backbone
 from keras_vda.networks.surgery import clone
-from keras_vda.runs.directory import FORMAT_VERSION
+from keras_vda.runs.directory import DERIVED, FORMAT_VERSION
 from keras_vda.runs.plan import AUTO, NETWORK_SETTINGS, Plan, make_plan
 from keras_vda.runs.progress import Progress
 from keras_vda.runs.request import DATA_SETTINGS, DataRequest
 from keras_vda.runs.run import Run, load_run
+from keras_vda.runs.scaling import record_scales
 from keras_vda.runs.stages import Trainer
 
 DEFAULT_METHOD = AUTO
 # What `config.json` records besides settings.
-RECORDS = ("format_version", "versions", "data", "backend", "backbone_digest", "baseline_digest")
+RECORDS = ("format_version", "versions", "data", "backend", "baseline_digest", *DERIVED)
 
 
 class Experiment:
@@ -73,6 +75,8 @@ class Experiment:
     @cached_property
     def task(self) -> Task:
         self.progress.note(_headline(self.draft))
+        if advice := unused_gpu():
+            self.progress.warn(advice)
         task = self.request.load(self.cache_dir, self.progress)
         _introduce(task, self.earlier, self.progress)
         return task
@@ -106,7 +110,7 @@ class Experiment:
         return trainer
 
     def config(self, plan: Plan) -> Config:
-        """The content of `config.json`, but for `backbone_digest`."""
+        """The content of `config.json`, but for what is `derived`."""
         backend = keras.backend.backend()
         versions = {name: metadata.version(name) for name in ("keras-vda", "keras", "keras-hub")}
         versions |= {backend: __import__(backend).__version__, "python": platform.python_version()}
@@ -115,6 +119,22 @@ class Experiment:
         if self.earlier and plan.baseline:
             config["baseline_digest"] = weights_digest(self.earlier.model)[:16]
         return plain(config)
+
+    def derived(self) -> Config:
+        """What a run records besides, for `predict` and for the command's repetition."""
+        record = {
+            "backbone_digest": self.backbone_digest,
+            "pixel_scales": record_scales(self.task),
+            "class_numbers": self.task.class_numbers,
+        }
+        if self.has_own_backbone:
+            record["architecture_digest"] = architecture_digest(self.backbone)[:16]
+        return plain(record)
+
+    @property
+    def has_own_backbone(self) -> bool:
+        path = Path(self.draft.backbone)
+        return self.given_backbone is not None or (path.is_absolute() and path.exists())
 
 
 def plain(content: Any) -> Any:
@@ -176,7 +196,9 @@ def _headline(plan: Plan) -> str:
     backbone = "frozen" if plan.stages[-1].frozen else "trained"
     return (
         f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone} at {plan.image_size} px, "
-        f"on {keras.backend.backend()}" + f" in {plan.precision}" * (plan.precision != "float32")
+        f"on {device_name()} with {keras.backend.backend()}"
+        + f" in {plan.precision}"
+        * (plan.precision != "float32")
     )
 
 

@@ -15,6 +15,7 @@ from PIL import Image
 from keras_vda.common import Array
 from keras_vda.errors import InputError, check_choice
 from keras_vda.files import replacing, write_atomically
+from keras_vda.runs.outputs import check_no_runs_file
 
 TOLERANCE = 1e-3  # in probability
 PROBE_GRIDS = (2, 7, 30)
@@ -41,10 +42,14 @@ def export_model(
     format_name: str | None = None,
     overwrite: bool = False,
 ) -> Export:
+    check_no_runs_file(path)
     by_suffix = {each.suffix: name for name, each in FORMATS.items()}
     format_name = format_name or by_suffix.get(path.suffix.lower(), "savedmodel")
     check_choice("format", format_name, FORMATS)
     _check_request(format_name, path, overwrite)
+    stem = path.name.removesuffix(FORMATS[format_name].suffix)
+    classes, listing = path.with_name(f"{stem}.classes.txt"), "".join(f"{n}\n" for n in class_names)
+    _check_class_list(classes, listing, path, stem)
     model, target = load_model(), FORMATS[format_name]
     probes = _probe_images(model.inputs[0].shape[1])
     expected = model.predict_on_batch(probes)
@@ -66,8 +71,7 @@ def export_model(
                 f"The {format_name} export differs from the run by {difference:.2g} in "
                 "probability, so it was not kept. Try another --format."
             )
-    classes = path.with_name(f"{path.name.removesuffix(target.suffix)}.classes.txt")
-    write_atomically(classes, "".join(f"{name}\n" for name in class_names))
+        write_atomically(classes, listing)
     return Export(path, classes, difference)
 
 
@@ -85,11 +89,25 @@ def _check_request(name: str, path: Path, overwrite: bool) -> None:
         )
     if path.suffix != target.suffix and target.suffix:
         raise InputError(f"The name of a {name} export must end in {target.suffix}; got {path}.")
+    if path.exists() and path.is_dir() == bool(target.suffix):
+        kind = "folder" if path.is_dir() else "file"
+        raise InputError(f"{path} is a {kind}, and no {name} export. Choose a new name.")
     if path.is_dir() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
         raise InputError(f"{path} is a folder with other things in it. Choose a new name.")
     is_empty_folder = path.is_dir() and not any(path.iterdir())
     if path.exists() and not is_empty_folder and not overwrite:
         raise InputError(f"{path} exists. Choose another name, or add --overwrite.")
+
+
+def _check_class_list(classes: Path, listing: str, path: Path, stem: str) -> None:
+    """Exports that differ only in their extensions share this file."""
+    if not classes.exists() or classes.read_text("utf-8", "replace") == listing:
+        return
+    alike = (path.with_name(stem + each.suffix) for each in FORMATS.values())
+    others = [each for each in alike if each.exists() and each != path]
+    if others or not path.exists():
+        owner = f", those of {others[0]}" if others else ""
+        raise InputError(f"{classes} lists other classes{owner}. Give this export another name.")
 
 
 def _probe_images(size: int) -> Array:

@@ -1,15 +1,15 @@
 """Runs a backbone over many images, each device on its share. All processes call these."""
 
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 
 import keras
 import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.features import FeatureCache
-from keras_vda.data.images import one_ahead
+from keras_vda.data.images import ImagePath
 from keras_vda.data.tasks import Images
+from keras_vda.data.threads import one_ahead
 from keras_vda.data.views import load_pixels
 from keras_vda.distribution.team import Team
 from keras_vda.hardware import images_at_once
@@ -35,7 +35,7 @@ def fill_together(team: Team, cache: FeatureCache, images: Images, on_progress: 
 def features_together(
     team: Team,
     backbone: keras.Model,
-    paths: Sequence[Path],
+    paths: Sequence[ImagePath],
     size: int,
     view: str,
     on_progress: OnProgress,

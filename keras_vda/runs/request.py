@@ -10,6 +10,7 @@ from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
 from keras_vda.data.benchmarks import Benchmark, find_benchmark
 from keras_vda.data.domains import Domain, checked
 from keras_vda.data.locations import data_folder
+from keras_vda.data.matching import renamed
 from keras_vda.data.spill import open_domain
 from keras_vda.data.tasks import Task
 from keras_vda.data.tfds import TFDS_PREFIX
@@ -70,32 +71,43 @@ class DataRequest:
         return "paper" if self.task and has_accelerator() else "fast"
 
     def load(self, cache_dir: Path, progress: Progress) -> Task:
-        def opened(side: list[Any], name: str) -> list[Domain]:
-            names = [name] if len(side) == 1 else [f"{name}{i + 1}" for i in range(len(side))]
-            named = zip(side, names, strict=True)
-            return [open_domain(*each, cache_dir, self.root, self.class_names) for each in named]
-
         benchmark = find_benchmark(self.dataset) if self.dataset else None
         if benchmark:
             sources, targets, tests = self._read_benchmark(benchmark, cache_dir, progress)
         else:
-            sources, targets = opened(self.source, "source"), opened(self.target, "target")
-            tests = []
-        validation = opened(self.target_val, "target_val")
-        sides = [sources, tests or targets, validation, targets if tests else []]
-        Task(
-            sources, tests or targets, validation
-        )  # refuse wrong classes before decoding every image
-        total = sum(len(domain) for side in sides for domain in side)
-        done = 0
+            sources = self._opened(self.source, "source", cache_dir)
+            targets, tests = self._opened(self.target, "target", cache_dir, sources[0]), []
+        validation = self._opened(self.target_val, "target_val", cache_dir, sources[0])
+        Task(sources, tests or targets, validation)  # refuse wrong classes before decoding images
+        total, done = sum(map(len, (*sources, *targets, *tests, *validation))), 0
 
         def count(images: int) -> None:
             nonlocal done
             done += images
             progress.advance("checking images", done, total)
 
-        sides = [[checked(domain, self.strict, count) for domain in side] for side in sides]
-        return Task(sides[0], sides[1], sides[2], sides[3], bool(benchmark and benchmark.by_class))
+        sources, targets = (
+            [checked(domain, self.strict, count) for domain in side] for side in (sources, targets)
+        )
+        scales = [domain.scales for domain in targets]
+        tests, validation = (
+            [checked(domain, self.strict, count, scales) for domain in side]
+            for side in (tests, validation)
+        )
+        by_class = bool(benchmark and benchmark.by_class)
+        return Task(sources, tests or targets, validation, targets if tests else [], by_class)
+
+    def _opened(
+        self, side: list[Any], name: str, cache_dir: Path, source: Domain | None = None
+    ) -> list[Domain]:
+        """Bare indices count in the order of `class_names`, or else of the `source`."""
+        order, domains = self.class_names or (source.class_order if source else None), []
+        for number, data in enumerate(side, 1):
+            title = name if len(side) == 1 else f"{name}{number}"
+            domain = open_domain(data, title, cache_dir, self.root, order)
+            is_renamed = self.class_names and _location(data) == IN_MEMORY
+            domains.append(renamed(domain, self.class_names or ()) if is_renamed else domain)
+        return domains
 
     def _read_benchmark(
         self, benchmark: Benchmark, cache_dir: Path, progress: Progress

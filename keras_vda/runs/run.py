@@ -10,22 +10,28 @@ from typing import Any, NamedTuple
 
 import keras
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from keras_vda.common import Array, Config
-from keras_vda.data.domains import UNLABELLED, Domain
+from keras_vda.data import diagnosis
+from keras_vda.data.colors import to_rgb
+from keras_vda.data.domains import UNLABELLED, Domain, Remarks
 from keras_vda.data.features import predict_padded
-from keras_vda.data.images import UnreadableImageError, in_threads, to_rgb
+from keras_vda.data.formats import UnreadableImageError
+from keras_vda.data.images import ImagePath, with_image
+from keras_vda.data.matching import matched
 from keras_vda.data.spill import CHANNEL_COUNTS, open_domain
 from keras_vda.data.tasks import require_labels
-from keras_vda.data.views import load_pixels
-from keras_vda.errors import InputError, check_count, check_number
+from keras_vda.data.threads import in_threads
+from keras_vda.data.views import FIXED_VIEWS
+from keras_vda.errors import InputError, abridged, check_count, check_number
 from keras_vda.hardware import images_at_once
 from keras_vda.reporting.metrics import classification_figures
 from keras_vda.runs.directory import RunDirectory, read_json
 from keras_vda.runs.export import Export, export_model
 from keras_vda.runs.progress import Progress, WarningProgress
 from keras_vda.runs.request import as_list
+from keras_vda.runs.scaling import deep_types, scaled_like
 
 
 class Prediction(NamedTuple):
@@ -78,7 +84,8 @@ class Run:
         """Predictions as they are made, in constant memory.
 
         Args:
-            images: An image (a path, an array or a Pillow image), a domain, or a list of either.
+            images: An image (a path, a file's bytes, an array or a Pillow image), a domain, or a
+                list of either.
             top_k: How many classes each prediction's `top` holds.
             min_confidence: Below this, the `label` is None.
             root: Where the images of a manifest are, if not where it says.
@@ -89,6 +96,9 @@ class Run:
         check_number("min_confidence", min_confidence, high=1.0)
         with self._opened(images, root, class_names=None) as domains:
             names = [name for domain in domains for name in domain.image_names]
+            progress = progress or WarningProgress()
+            for remark in (remark for domain in domains for remark in domain.remarks):
+                progress.warn(remark)
             for row, probabilities in self._probabilities(domains, strict, progress):
                 order = np.argsort(-probabilities, kind="stable")[:top_k]
                 top = [(self.class_names[i], float(probabilities[i])) for i in order]
@@ -108,9 +118,13 @@ class Run:
         progress = progress or WarningProgress()
         # Numbers are the names themselves in a run that was trained on numbered labels.
         numbered = all(name.isdecimal() for name in self.class_names)
-        with self._opened(labelled, root, None if numbered else self.class_names) as domains:
+        with self._opened(labelled, root, None if numbered else self.class_names) as opened:
+            numbers = self.config.get("class_numbers", {})
+            domains = [matched(domain, self.class_names, numbers) for domain in opened]
             for domain in domains:
                 require_labels(domain, self.class_names)
+                for warning in diagnosis.how_read(domain, self.class_names):
+                    progress.warn(warning)
             labels = np.concatenate([domain.indices(self.class_names) for domain in domains])
             if unlabelled := int((labels == UNLABELLED).sum()):
                 progress.warn(f"{unlabelled} images have no label and are not scored.")
@@ -125,7 +139,6 @@ class Run:
 
         The format follows from the extension of `path` unless it is given.
         """
-        self.directory.check_not_own(Path(path))
         return export_model(lambda: self.model, self.class_names, Path(path), format, overwrite)
 
     @contextmanager
@@ -138,46 +151,62 @@ class Run:
         with tempfile.TemporaryDirectory() as scratch:
             names = ["images"] if len(given) == 1 else [f"images{i}" for i in range(len(given))]
             named = zip(given, names, strict=True)
-            yield [open_domain(*each, Path(scratch), root, class_names) for each in named]
+            cache, deep = Path(scratch), deep_types(self.config)
+            domains = [open_domain(*each, cache, root, class_names, deep) for each in named]
+            yield scaled_like(self.config, domains)
 
     def _probabilities(
-        self, domains: list[Domain], strict: bool, progress: Progress | None
+        self, domains: list[Domain], strict: bool, progress: Progress
     ) -> Iterator[tuple[int, Array]]:
         """Each readable image's row among `domains`, and its probabilities."""
-        progress, model = progress or WarningProgress(), self.model
-        paths = [path for domain in domains for path in domain.paths]
+        model, remarks, reasons = self.model, Remarks(), []
+        files = [each for d in domains for each in zip(d.image_names, d.scaled_paths, strict=True)]
+        view, size = FIXED_VIEWS[self.config["view"]], self.config["image_size"]
 
-        def load(path: Path) -> Array | UnreadableImageError:
+        def pixels_of(image: Image.Image) -> Array:
+            return np.asarray(view(image, size, np.random.default_rng(0)), "float32")
+
+        def load(file: tuple[str, ImagePath]) -> Array | str:
             try:
-                return load_pixels([path], self.config["image_size"], self.config["view"])[0]
+                return with_image(file[1], pixels_of, remarks.about(file[0]))
             except UnreadableImageError as error:
-                return error
+                return error.reason
 
+        def skip(name: str, reason: str) -> None:
+            if strict:
+                raise InputError(f"Cannot read {name}: {reason}.")
+            reasons.append(f"{name} ({reason})")
+            progress.warn(f"Skipped {name}: {reason}.")
+
+        for name, reason in (each for domain in domains for each in domain.skipped.items()):
+            skip(name, reason)
         any_readable, count = False, images_at_once()
-        for first in range(0, len(paths), count):
+        for first in range(0, len(files), count):
             readable = {}
-            for row, pixels in enumerate(in_threads(load, paths[first : first + count]), first):
-                if not isinstance(pixels, UnreadableImageError):
-                    readable[row] = pixels
-                elif strict:
-                    raise pixels
+            for row, pixels in enumerate(in_threads(load, files[first : first + count]), first):
+                if isinstance(pixels, str):
+                    skip(files[row][0], pixels)
                 else:
-                    progress.warn(f"Skipped {paths[row]}: {pixels.reason}.")
+                    readable[row] = pixels
             if readable:
                 any_readable = True
                 outputs = predict_padded(model, np.stack(list(readable.values())))
                 yield from zip(readable, outputs, strict=True)
-            if len(paths) > count:
-                progress.advance("predicting", min(first + count, len(paths)), len(paths))
+            if len(files) > count:
+                progress.advance("predicting", min(first + count, len(files)), len(files))
         if not any_readable:
-            raise InputError("None of the images can be read.")
+            raise InputError(f"None of the images can be read: {abridged(reasons, 3)}.")
+        for sentence in remarks.sentences():
+            progress.warn(sentence)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Open the run directory that `train` wrote, or the best run of a search."""
     directory = RunDirectory(Path(path).expanduser())
+    directory.recover()
     if (directory.path / "search.json").exists():
         directory = RunDirectory(directory.path / "best")
+        directory.recover()
         if not directory.finished:
             raise InputError(f"The search in {path} is not finished. Repeat its command.")
     if not directory.config.exists():
@@ -190,7 +219,8 @@ def load_run(path: str | os.PathLike[str]) -> Run:
 def _as_domain(images: Any) -> Any:
     """One picture in memory as a domain of one."""
     if isinstance(images, Image.Image):
-        return np.asarray(to_rgb(ImageOps.exif_transpose(images)))[None]
+        is_deep = images.mode[0] in "IF"
+        return np.asarray(images if is_deep else to_rgb(images))[None]
     is_one = isinstance(images, np.ndarray) and (
         images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in CHANNEL_COUNTS)
     )

@@ -3,16 +3,17 @@
 import hashlib
 import json
 import os
-import shutil
 from pathlib import Path
 from typing import Any
+
+import keras
 
 from keras_vda.common import Config
 from keras_vda.distribution.feeding import check_divisible, refuse_distributed_torch
 from keras_vda.distribution.team import active_team, teamed
 from keras_vda.errors import InputError
 from keras_vda.files import write_json
-from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.directory import RunDirectory, differences
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.plan import Plan
@@ -39,7 +40,7 @@ def train(
             or images in memory in any form that `vda.pair` takes.
         target: Likewise, with or without labels.
         out: The run directory. An unfinished run there goes on; a finished one is returned.
-        overwrite: Replace the run in `out`.
+        overwrite: Replace the run in `out`, once the new one is finished.
         tensorboard: Also log the history for TensorBoard.
         cache_dir: Where features are kept.
         progress: Where messages go; `Progress()` silences them.
@@ -79,7 +80,9 @@ def carry_out(
     earlier, progress = experiment.earlier, experiment.progress
     if overwrite and earlier and earlier.path.resolve() == out.resolve():
         raise InputError("--overwrite would remove the --baseline run. Choose another --out.")
+    directory.recover()
     if directory.holds(config, overwrite) and directory.finished:
+        _check_still_valid(experiment, directory)
         if not shared_checkpoints:
             progress.note(
                 f"This run is already finished; --method {plan.method} --overwrite trains it again."
@@ -87,21 +90,54 @@ def carry_out(
         return load_run(out)
 
     progress.note(f"Writing to {out}")
-    config["backbone_digest"] = experiment.backbone_digest
+    config |= experiment.derived()
     with directory.locked():
-        if not directory.holds(config, overwrite):
-            directory.clear()
-        elif directory.finished:
-            return load_run(out)
-        elif directory.read_config()["backbone_digest"] != config["backbone_digest"]:
-            raise InputError(
-                f"The weights of {plan.backbone} have changed since {out} began. Choose another "
-                "--out, or add --overwrite."
-            )
-        write_json(directory.config, config)
-        execute(experiment, plan, directory, tensorboard, shared_checkpoints)
-        shutil.rmtree(directory.checkpoints, ignore_errors=True)
+        work = directory
+        if directory.holds(config, overwrite):
+            if directory.finished:
+                return load_run(out)
+            _check_backbone(experiment, directory)
+        elif directory.config.exists():
+            progress.note(f"The run in {out} stays whole until this one is finished")
+            work = directory.replacement
+            if not (work.config.exists() and _is_begun_alike(work.read_config(), config)):
+                work.clear()
+        write_json(work.config, config)
+        execute(experiment, plan, work, tensorboard, shared_checkpoints)
+        work.remove(list(work.checkpoints.glob("*.npz")))
+        if work is not directory:
+            directory.adopt_replacement()
     return load_run(out)
+
+
+def _is_begun_alike(stored: Config, config: Config) -> bool:
+    return not differences(stored, config, ("versions", "strict"))
+
+
+def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:
+    """Equal settings may since have come to mean another backbone, or other file names."""
+    if not directory.model.exists():
+        raise InputError(f"{directory.model} is gone. Add --overwrite to train it again.")
+    if experiment.has_own_backbone:  # a hub's would take long to load, and does not change
+        _check_backbone(experiment, directory)
+    if gone := directory.outdated_predictions(experiment.task.target_names):
+        raise InputError(
+            f"The target's images have been renamed since {directory.predictions} was written, "
+            f"such as {gone[0]}. The model still holds: `keras-vda predict {directory.path} "
+            "TARGET` gives its predictions by their new names. Or add --overwrite."
+        )
+
+
+def _check_backbone(experiment: Experiment, directory: RunDirectory) -> None:
+    stored, now = directory.read_config(), experiment.derived()
+    keys = ["backbone_digest"]
+    if stored["versions"]["keras"] == keras.__version__:  # another may describe it otherwise
+        keys += ["architecture_digest"]
+    if any(stored[key] != now[key] for key in keys if key in stored and key in now):
+        raise InputError(
+            f"The backbone {stored['backbone']} has changed since {directory.path} began. Choose "
+            "another --out, or add --overwrite."
+        )
 
 
 def _holds_mcc(out: Path) -> bool:

@@ -7,9 +7,17 @@ import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.errors import InputError
-from keras_vda.files import remove, replacing, write_json
+from keras_vda.files import replacing, write_json
 from keras_vda.reporting.outcome import read_scores, stored_scores
-from keras_vda.runs.directory import MOVABLE, NEVER_COMPARED, differences, read_json, read_versioned
+from keras_vda.runs.directory import (
+    MOVABLE,
+    NEVER_COMPARED,
+    RunDirectory,
+    differences,
+    read_json,
+    read_versioned,
+)
+from keras_vda.runs.owned import OwnedDirectory
 
 
 @dataclass
@@ -23,9 +31,24 @@ class Candidate:
     failure: str | None = None
 
 
-class SearchDirectory:
+class SearchDirectory(OwnedDirectory):
+    # If clearing is cut short, no record is left without the oracle that numbered it.
+    FILES = (
+        "report.html",
+        "best.json",
+        "trials.csv",
+        *(f"best/{pattern}" for pattern in RunDirectory.FILES),
+        "candidates/*.npy",
+        "candidates/*.json",
+        "oracle.json",
+        "tuner/**/*.json",
+        "checkpoints/*.npz",
+        "workers/*.log",
+        "search.json",
+    )
+
     def __init__(self, path: Path) -> None:
-        self.path = path
+        super().__init__(path)
         self.config = path / "search.json"
         self.best_config = path / "best.json"
         self.table = path / "trials.csv"
@@ -40,7 +63,7 @@ class SearchDirectory:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"--out {self.path} is a file; a search needs a directory.")
         if not self.config.exists():
-            taken = [p.name for p in (*self._own_paths(), self.path / "config.json") if p.exists()]
+            taken = [p.name for p in (*self.own_files(), *self.path.glob("config.json"))]
             if taken:
                 raise InputError(
                     f"{self.path} is no search, but has {', '.join(taken)}. Choose another --out."
@@ -58,9 +81,9 @@ class SearchDirectory:
             )
         return True
 
-    def clear(self) -> None:
-        for path in self._own_paths():
-            remove(path)
+    def is_begun_as(self, config: Config) -> bool:
+        ignored = ("versions", "strict", "trials")
+        return self.config.exists() and not differences(read_json(self.config), config, ignored)
 
     def record(self, candidate: Candidate, predictions: Array | None) -> None:
         if predictions is not None:
@@ -80,9 +103,3 @@ class SearchDirectory:
     def predictions(self, candidate: Candidate) -> Array:
         """For the rows of `TrainingData.target`."""
         return np.load(self.candidates / f"{candidate.name}.npy", mmap_mode="r")
-
-    def _own_paths(self) -> list[Path]:
-        # If clearing is cut short, no record is left without the oracle that numbered it.
-        results = [self.best_config, self.table, self.report, self.best, self.candidates]
-        state = [self.path / "oracle.json", self.path / "tuner", self.checkpoints, self.workers]
-        return [*results, *state, self.config]

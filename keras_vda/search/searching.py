@@ -17,6 +17,7 @@ from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.plan import AUTO, DEFAULT_SOURCE_VAL, REFERENCE, Plan
 from keras_vda.runs.progress import ConsoleProgress, Progress
 from keras_vda.runs.request import IN_MEMORY
+from keras_vda.runs.run import load_run
 from keras_vda.runs.training import carry_out, default_out
 from keras_vda.search import results, workers
 from keras_vda.search.directory import Candidate, SearchDirectory
@@ -54,7 +55,7 @@ def tune(
         space: Entries that replace those of the method's own space.
         workers: How many trials run at once on this machine.
         out: The search directory. A search there goes on, also with more `trials`.
-        overwrite: Replace the search in `out`.
+        overwrite: Replace the search in `out`, once the new one is finished.
         cache_dir: Where features are kept.
         progress: Where messages go.
         **settings: As in `vda.train`. They give the first trial, and whatever is not searched.
@@ -118,8 +119,10 @@ class _Searcher:
         self.announced: set[str] = set()
 
     def run(self, local_workers: int, overwrite: bool) -> Search | None:
-        role = workers.role()
+        role, home = workers.role(), self.directory
         if role not in (None, workers.CHIEF):
+            if overwrite and home.config.exists():
+                self.directory = home.replacement
             with workers.as_worker(self.directory, str(role), self.progress):
                 self._check_directory()
                 self._search(self._tuner(self._hypermodel()))
@@ -128,26 +131,39 @@ class _Searcher:
         if in_parallel and (self.experiment.given_backbone or IN_MEMORY in self._domains()):
             raise InputError("Workers need the images and the backbone as files, not in memory.")
         earlier = self.experiment.earlier
-        if earlier and self.directory.path.resolve() in earlier.path.resolve().parents:
+        if earlier and home.path.resolve() in earlier.path.resolve().parents:
             raise InputError("The --baseline run lies inside --out. Choose another --out.")
-        self.directory.holds(self.config, overwrite)
-        self.progress.note(f"Writing to {self.directory.path}")
-        with RunDirectory(self.directory.path).locked():
-            if not self._check_directory(overwrite):
-                self.directory.clear()
-            write_json(self.directory.config, self.config)
-            hypermodel = self._hypermodel()
-            tuner = self._tuner(hypermodel)
-            if finished := len(tuner.local_oracle.end_order):
-                self.progress.note(f"Going on after {finished} finished trials")
-                self.announced = {each.name for each in self._candidates(tuner)}
-            if self.directory.candidate(REFERENCE) is None:
-                self.record(Candidate(REFERENCE, scores=hypermodel.prepare()), hypermodel.unadapted)
-            if in_parallel and finished < self.config["trials"]:
-                self._lead(tuner, local_workers)
-            elif not in_parallel:
-                self._search(tuner)
-            return self._conclude(tuner)
+        home.recover()
+        home.holds(self.config, overwrite)
+        self.progress.note(f"Writing to {home.path}")
+        with home.locked():
+            if not self._check_directory(overwrite) and home.config.exists():
+                self.progress.note(
+                    "The search that is there stays whole until this one is finished"
+                )
+                self.directory = home.replacement
+                if not self.directory.is_begun_as(self.config):
+                    self.directory.clear()
+            search = self._carry_out(local_workers if in_parallel else 0)
+            if self.directory is not home:
+                home.adopt_replacement()
+        return search._replace(directory=home, run=load_run(home.best))
+
+    def _carry_out(self, local_workers: int) -> Search:
+        """Without `local_workers`, the trials run in this process."""
+        write_json(self.directory.config, self.config)
+        hypermodel = self._hypermodel()
+        tuner = self._tuner(hypermodel)
+        if finished := len(tuner.local_oracle.end_order):
+            self.progress.note(f"Going on after {finished} finished trials")
+            self.announced = {each.name for each in self._candidates(tuner)}
+        if self.directory.candidate(REFERENCE) is None:
+            self.record(Candidate(REFERENCE, scores=hypermodel.prepare()), hypermodel.unadapted)
+        if not local_workers:
+            self._search(tuner)
+        elif finished < self.config["trials"]:
+            self._lead(tuner, local_workers)
+        return self._conclude(tuner)
 
     def record(self, candidate: Candidate, predictions: Any) -> None:
         try:
@@ -228,7 +244,9 @@ class _Searcher:
 
         best = RunDirectory(directory.best)
         config = self.experiment.config(plan)
+        best.recover()
         outdated = best.config.exists() and not best.is_same(config)
+        outdated |= bool(best.outdated_predictions(self.experiment.task.target_names))
         run = carry_out(self.experiment, plan, best.path, outdated, False, directory.checkpoints)
         write_json(directory.best_config, run.config)
         defaults = tuner.hypermodel.defaults | {"steps": base.stages[-1].steps}

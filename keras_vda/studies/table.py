@@ -21,6 +21,7 @@ from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.variants import SETS, plain
 
 DEFAULT_METHODS = ("source-only", "mcc", "fixbi")
+FILES = ("table.md", "table.tex", "table.csv", "runs.csv")
 
 
 class Layout(NamedTuple):
@@ -51,6 +52,10 @@ def make_table(
     grid = Grid(out, settings, score_name(score or DEFAULT_SCORE), cache_dir, progress)
     for task in layout.tasks.values():
         grid.check(variants, task)
+
+    taken = [name for name in FILES if (out / name).exists()]
+    if taken and not (out / "stages").is_dir():
+        raise InputError(f"{out} holds no study, but has {', '.join(taken)}. Choose another --out.")
 
     results, seed_range = [], range(first_seed, first_seed + seeds)
     cells = [

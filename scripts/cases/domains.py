@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image, ImageChops, ImageFilter, ImageOps
 
 from keras_vda.data.digits import handwritten_digits, printed_digits
-from keras_vda.data.images import in_threads, read_image
+from keras_vda.data.images import read_image
+from keras_vda.data.threads import in_threads
 
 SIZE = 224
 DIGITS = 1200  # of each kind

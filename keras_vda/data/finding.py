@@ -1,0 +1,83 @@
+"""Finds the files that a list names, which may have been written on another machine."""
+
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import TypeAlias
+
+from keras_vda.data.formats import READABLE_SUFFIXES
+from keras_vda.data.names import folded
+from keras_vda.errors import InputError, abridged
+
+SAMPLED_PATHS = 100
+
+Rule: TypeAlias = tuple[Path, int]  # a folder, and how many leading parts of a path to drop
+
+
+def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path]:
+    """By the one rule that finds most of them. A file that is not found keeps its spelling."""
+    written = [PurePosixPath(name.replace("\\", "/")) for name in names]
+    sample, finder = written[:: max(1, len(written) // SAMPLED_PATHS)], _Finder(file)
+
+    def best_of(rules: Sequence[Rule]) -> list[Rule]:
+        found = [sum(is_file(finder.find(rule, path)) for path in sample) for rule in rules]
+        return [rule for rule, n in zip(rules, found, strict=True) if n == max(found) > 0]
+
+    rules = [(file.parent, 0), (Path(), 0)]
+    if root is not None:
+        if not root.is_dir():
+            raise InputError(f"--root {root} is not a folder.")
+        depth = max(len(path.parts) for path in sample)
+        rules = [(root, drop) for drop in range(int(sample[0].is_absolute()), depth)] + rules
+    if not (best := best_of(rules)[:1]):
+        # Competitions put train.csv beside train/ or images/.
+        best = best_of([(each, 0) for each in (root or file.parent).iterdir() if each.is_dir()])
+        best = [rule for rule in best if rule[0].name == file.stem] or best
+    if len(best) > 1:
+        folders = abridged(sorted(folder for folder, _ in best))
+        raise InputError(f"The images of {file} could be those in {folders}. Give one as --root.")
+    if not best:
+        remedy = f"They are not under {root} either." if root else "Give their folder as --root."
+        raise InputError(f"Cannot find the images of {file}, such as {written[0]}. {remedy}")
+    return [finder.find(best[0], path) for path in written]
+
+
+def is_file(path: Path) -> bool:
+    """`Path.is_file` would raise for a comment that is too long to be a name."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+class _Finder:
+    """Forgives another letter case, decomposed accents and a missing extension."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self._listings: dict[Path, dict[str, list[Path]]] = {}
+
+    def find(self, rule: Rule, written: PurePosixPath) -> Path:
+        folder, parts = rule[0], written.parts[rule[1] :]
+        exact = folder.joinpath(*parts)
+        if is_file(exact):
+            return exact
+        places = [folder]
+        for part in parts:
+            places = [path for place in places for path in self._entries(place, part)]
+        files = [path for path in places if is_file(path)]
+        if len(files) > 1:
+            raise InputError(f"{self.file} names {written}, which could be {abridged(files)}.")
+        return files[0] if files else exact
+
+    def _entries(self, folder: Path, name: str) -> list[Path]:
+        if name in ("/", ".."):
+            return [folder / name]
+        if folder not in self._listings:
+            listing = self._listings[folder] = defaultdict(list)
+            with suppress(OSError, ValueError):
+                for path in sorted(folder.iterdir()):
+                    listing[folded(path.name)].append(path)
+                    if path.suffix.lower() in READABLE_SUFFIXES:
+                        listing[folded(path.stem)].append(path)
+        found = self._listings[folder].get(folded(name), [])
+        return [path for path in found if path.stem == name and path.suffix] or found

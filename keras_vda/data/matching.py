@@ -1,0 +1,79 @@
+"""Expresses a domain's labels in the source's classes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from keras_vda.data.columns import possible_labels
+from keras_vda.data.domains import UNLABELLED, Domain
+from keras_vda.data.names import class_key, missing_marks
+
+
+def class_numbers_of(sources: Sequence[Domain]) -> dict[str, str]:
+    """The class that each number stands for in the source's lists; nothing if they disagree."""
+    numbered = [domain for domain in sources if domain.numbers]
+    pairs = {
+        (class_key(number), label)
+        for domain in list(filter(_has_names, numbered)) or numbered
+        for number, label in zip(domain.numbers or (), domain.labels, strict=True)
+        if number and label
+    }
+    return dict(sorted(pairs)) if len(dict(pairs)) == len(pairs) else {}
+
+
+def matched(domain: Domain, class_names: Sequence[str], class_numbers: dict[str, str]) -> Domain:
+    """Labels that are no class stay as they are, unless they only mark a missing one."""
+    if all(name.isdecimal() for name in class_names):
+        domain = renamed(domain, class_names)
+    domain = by_number(_with_fitting_column(domain, class_names), class_numbers)
+    if domain.labels_are_folders:
+        return domain
+    marks = set(missing_marks(domain.labels)) & set(domain.unknown_classes(class_names))
+    if not marks:
+        return domain
+    remark = f"In {domain.name}, these labels look missing: {', '.join(sorted(marks))}."
+    labels = [None if label in marks else label for label in domain.labels]
+    return replace(domain, labels=labels, remarks=[*domain.remarks, remark])
+
+
+def renamed(domain: Domain, class_names: Sequence[str]) -> Domain:
+    """A data set's classes by their places, if there are as many and none has such a name."""
+    own = domain.class_order or []
+    if len(own) != len(class_names) or set(map(class_key, own)) & set(map(class_key, class_names)):
+        return domain
+    names = dict(zip(own, class_names, strict=True))
+    labels = [label and names[label] for label in domain.labels]
+    return replace(domain, labels=labels, class_order=list(class_names))
+
+
+def by_number(domain: Domain, class_numbers: dict[str, str]) -> Domain:
+    """A number means the same in two lists, unless the folders of both name their classes."""
+    source_has_names = any(class_key(name) != number for number, name in class_numbers.items())
+    if not (domain.numbers and class_numbers) or source_has_names == _has_names(domain):
+        return domain
+    numbers = {number for number in domain.numbers if number}
+    names = {number: class_numbers.get(class_key(number)) for number in numbers}
+    if None in names.values() and not domain.unknown_classes(list(class_numbers.values())):
+        return domain  # its numbers are the classes' names
+    labels = [number and (names[number] or f"number {number}") for number in domain.numbers]
+    return replace(domain, labels=labels, numbers=None)
+
+
+def _has_names(domain: Domain) -> bool:
+    pairs = set(zip(domain.numbers or (), domain.labels, strict=False))
+    return any(n and name and class_key(n) != class_key(name) for n, name in pairs)
+
+
+def _with_fitting_column(domain: Domain, class_names: Sequence[str]) -> Domain:
+    """With the one column that mostly holds classes, if no header says which is the label."""
+    options = [
+        replace(domain, labels=cells, label_column=header, numbers=None)
+        for header, cells in possible_labels(domain.columns).items()
+    ]
+    fitting = [
+        each
+        for each in options
+        if 2 * (each.indices(class_names) != UNLABELLED).sum() > sum(map(bool, each.labels))
+    ]
+    if len(fitting) == 1 and fitting[0].label_column != domain.label_column:
+        return fitting[0]
+    return domain

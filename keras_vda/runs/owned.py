@@ -1,0 +1,105 @@
+"""A directory in which some files are ours and the rest the user's, and how ours are replaced."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import ClassVar, Self
+
+from filelock import FileLock, Timeout
+
+from keras_vda.errors import InputError
+from keras_vda.files import SCRATCH_PREFIX, write_json
+
+REPLACEMENT = ".replacement"
+
+
+class OwnedDirectory:
+    """What replaces its content is made in a subfolder, and moves in only when it is finished.
+
+    Wherever a kill comes, either the old content is whole or `recover` makes the new one so.
+    """
+
+    # Patterns of our files. The first marks the work as finished, and the last as ours.
+    FILES: ClassVar[tuple[str, ...]]
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / self.FILES[0]).exists()
+
+    @property
+    def replacement(self) -> Self:
+        return type(self)(self.path / REPLACEMENT)
+
+    def own_files(self) -> list[Path]:
+        return [path for pattern in self.FILES for path in sorted(self.path.glob(pattern))]
+
+    def clear(self) -> None:
+        """Remove our files, and nothing that the user put beside them."""
+        self.remove(self.own_files())
+
+    def remove(self, files: list[Path]) -> None:
+        for file in files:
+            file.unlink()
+            with suppress(OSError):  # a folder that is not empty stays
+                for folder in file.relative_to(self.path).parents[:-1]:
+                    (self.path / folder).rmdir()
+
+    def adopt_replacement(self) -> None:
+        """The lock must be held."""
+        old, new = (
+            [file.relative_to(each.path).as_posix() for file in each.own_files()]
+            for each in (self, self.replacement)
+        )
+        stale = [name for name in old if name not in new]
+        write_json(self._journal, {"remove": stale, "move": new[::-1]})
+        self._follow_journal()
+
+    def recover(self) -> None:
+        """Complete a change that was cut short."""
+        if self._journal.exists():
+            with self.locked():
+                pass
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another process is training in {self.path}.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from error
+        try:
+            for leftover in self.path.glob(f"{SCRATCH_PREFIX}*"):
+                shutil.rmtree(leftover)
+            if self._journal.exists():
+                self._follow_journal()
+            yield
+        finally:
+            lock.release()
+
+    @property
+    def _journal(self) -> Path:
+        return self.replacement.path / "journal.json"
+
+    def _follow_journal(self) -> None:
+        """Each step can be repeated."""
+        journal, new = json.loads(self._journal.read_bytes()), self.replacement.path
+        # By what is there, so that a journal can name nothing outside the directory.
+        self.remove(_files_named(self.path, journal["remove"]))
+        for file in _files_named(new, journal["move"]):
+            place = self.path / file.relative_to(new)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            file.replace(place)
+        shutil.rmtree(new)
+
+
+def _files_named(folder: Path, names: list[str]) -> list[Path]:
+    present = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+    return [present[name] for name in names if name in present]

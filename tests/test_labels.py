@@ -1,0 +1,202 @@
+"""Folders, labels and data sets give the classes that their owners meant."""
+
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+import keras_vda as vda
+from keras_vda.data.domains import read_domain
+from keras_vda.runs.request import DataRequest
+from tests.samples import COLORS, write_domain
+
+pytestmark = [pytest.mark.once, pytest.mark.usefixtures("no_report")]
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def folders(tmp_path):
+    seeds = iter(range(100))
+
+    def folders(place, names=("cat", "dog")):
+        write_domain(tmp_path / place, next(seeds), 0, 2, dict.fromkeys(names, COLORS["red"]))
+        return place
+
+    return folders
+
+
+@pytest.fixture
+def table(tmp_path, folders):
+    def table(name, rows, header="label", places=None):
+        """Two images for each row, in one folder unless `places` has one for each."""
+        folders(name, set(places or ["all"] * len(rows)))
+        lines = [f"path,{header}"]
+        for i, row in enumerate(rows):
+            if not places:
+                folders(f"{name}/{i}", ["all"])
+            folder = places[i] if places else f"{i}/all"
+            lines += [f"{name}/{folder}/{image}.png,{row}" for image in range(2)]
+        (tmp_path / f"{name}.csv").write_text("\n".join(lines))
+        return f"{name}.csv"
+
+    return table
+
+
+def load(source, target=None, **more):
+    request = DataRequest(source=source, target=target or source, **more)
+    return request.load(Path("cache"), vda.Progress())
+
+
+def target_labels(task):
+    return [task.class_names[i] if i >= 0 else None for i in task.labels(task.targets)[::2]]
+
+
+def warning(task, about):
+    (found,) = [each for each in task.warnings() if about in each]
+    return found
+
+
+@pytest.mark.parametrize(
+    "splits", [["train", "val", "test"], ["Training_set", "seg_test/seg_test"], ["images/train"]]
+)
+def test_splits_are_pooled(splits, folders):
+    for split in splits:
+        folders(f"a/{split}")
+    task = load("a")
+    assert task.class_names == ["cat", "dog"]
+    assert target_labels(task) == ["cat", "dog"] * len(splits)
+    assert "used together" in warning(task, "splits")
+
+
+def test_a_split_without_classes_is_named_and_a_train_is_a_vehicle(folders):
+    folders("a/train"), folders("a", ["test"])
+    with pytest.raises(vda.InputError, match="splits test, train"):
+        load("a")
+    assert load(folders("b", ["bus", "train", "test"])).class_names == ["bus", "test", "train"]
+    assert read_domain(folders("c", ["train"])).labels == ["train"] * 2
+
+
+def test_no_class_folder_vanishes_in_silence(folders, tmp_path):
+    folders("a", [".22", "9mm", ".NET", ".ipynb_checkpoints"])
+    (tmp_path / "a" / "12ga").symlink_to(tmp_path / "unplugged")
+    (tmp_path / "a" / "empty").mkdir()
+    task = load("a")
+    assert task.class_names == [".22", "9mm"]
+    assert "unplugged, which is not there" in warning(task, "12ga")
+    assert "left out" in warning(task, ".NET") and "no image" in warning(task, "empty")
+    assert "ipynb" not in " ".join(task.warnings())
+    with pytest.raises(vda.InputError, match="12ga"):
+        load("a", strict=True)
+
+
+def test_copies_in_another_class_or_in_the_validation_set_are_named(folders):
+    source, target = folders("a"), folders("b")
+    shutil.copy("a/cat/0.png", "a/dog/copy.png")
+    shutil.copy("a/dog/1.png", "b/dog/copy.png")
+    task = load(source, folders("c"), target_val=target)
+    assert "a/cat/0.png and a/dog/copy.png" in warning(task, "different classes")
+    assert "1 of the 5 --target-val images" in warning(task, "also in the source")
+
+
+@pytest.mark.parametrize(("root", "top"), [(".", "a"), ("a", "")])
+def test_a_zip_reads_as_its_folder(root, top, folders):
+    folders("a")
+    shutil.make_archive("zipped", "zip", root, top or ".")
+    task = load("zipped.zip")
+    assert task.summary() == load("a").summary()
+    assert Path(task.target_names[0]) == Path("zipped.zip", top, "cat/0.png")
+    with pytest.raises(vda.InputError, match="Unpack it"):
+        load(shutil.make_archive("packed", "gztar", "a"))
+
+
+def test_a_number_is_one_class_in_any_spelling(table, folders):
+    assert load(table("a", ["01", "1.0", "1", "2.0", "2"])).class_names == ["1", "2"]
+    assert load(table("b", ["1.1", "1.10", "007"])).class_names == ["007", "1.1", "1.10"]
+    task = load(folders("c", ["01", "02", "10"]), table("d", ["1", "2.0", "10"]))
+    assert target_labels(task) == ["01", "02", "10"]
+
+
+@pytest.mark.parametrize(
+    ("source_places", "numbers", "target_places", "expected"),
+    [
+        (["1", "2"], [0, 1], None, ["1", "2"]),
+        (["1", "2"], [1], None, ["2"]),
+        (["1", "2"], [1, 2], None, ["1", "2"]),  # 2 is no number of the source's, but a name
+        (["cat", "dog"], [1, 0, 5], None, ["dog", "cat", None]),
+        (["cat", "dog"], [0, 1], ["dog", "cat"], ["dog", "cat"]),
+        (None, [0, 1], ["1", "2"], ["0", "1"]),
+    ],
+)
+def test_numbers_mean_the_same_in_two_lists(table, source_places, numbers, target_places, expected):
+    source = table("a", [0, 1], places=source_places)
+    assert target_labels(load(source, table("b", numbers, places=target_places))) == expected
+
+
+def test_marks_for_a_missing_label_are_no_classes(table, folders):
+    marked = table("a", ["cat", "dog", "NA", "#N/A", "-1"])
+    with pytest.raises(vda.InputError, match="look missing: #N/A, -1, NA"):
+        load(marked)
+    task = load(folders("b"), marked, target_val=marked)
+    assert target_labels(task) == ["cat", "dog", None, None, None]
+    assert "#N/A, -1, NA" in warning(task, "look missing")
+    assert target_labels(load(folders("c", ["NA", "cat"]), marked))[2] == "NA"
+    assert load(table("d", [-1, 1])).class_names == ["1", "-1"]
+
+
+def test_a_label_column_of_another_name(table, folders):
+    task = load(table("a", ["cat,train", "dog,test"], "species,split"))
+    assert task.class_names == ["cat", "dog"] and "a.csv" in warning(task, "species")
+    two = table("b", ["dog,tame", "cat,wild"], "species,nature")
+    assert target_labels(load(folders("c"), two)) == ["dog", "cat"]
+    with pytest.raises(vda.InputError, match="columns species, nature"):
+        load(two)
+    with pytest.raises(vda.InputError, match="single one in each row"):
+        load(table("d", ["1,1", "0,1", "1,0"], "cat,dog"))
+    task = load(folders("e", ["0", "1"]), table("f", [0, 1], "fold"))
+    assert target_labels(task) == [None, None] and "unlabelled" in warning(task, "(fold)")
+
+
+def dataset(folder, **options):
+    return keras.utils.image_dataset_from_directory(
+        folder, image_size=(16, 16), shuffle=False, verbose=False, **options
+    )
+
+
+def test_a_data_set_keeps_its_own_class_names(folders):
+    unsorted, plain = dataset(folders("a"), class_names=["dog", "cat"]), dataset(folders("b"))
+    task = load(unsorted, plain)
+    assert task.class_names == ["dog", "cat"] and target_labels(task) == ["cat", "dog"]
+    arrays = np.zeros((4, 4, 4, 3), "uint8"), np.array([0, 0, 1, 1])
+    assert target_labels(load(unsorted, arrays)) == ["dog", "cat"]
+    assert target_labels(load(arrays, plain)) == ["0", "1"]
+    assert target_labels(load(plain, class_names=["Katze", "Hund"])) == ["Katze", "Hund"]
+
+
+def test_evaluate_and_predict_read_as_training_did(studio, tmp_path):
+    def numbered(name, paths, labels):
+        rows = [
+            f"{path} {2 - list(COLORS).index(y)}" for path, y in zip(paths, labels, strict=True)
+        ]
+        Path(name).write_text("\n".join(rows))
+        return name
+
+    source, target = read_domain(studio["source"]), read_domain(studio["target"])
+    in_folders = numbered("a.txt", source.paths, source.labels)
+    flat = [shutil.copy(path, f"{i}.png") for i, path in enumerate(target.paths)]
+    run = vda.train(**studio | {"source": in_folders}, out="run", progress=vda.Progress())
+    assert run.evaluate(numbered("b.txt", flat, target.labels))["accuracy"] == 100
+    two = write_domain(tmp_path / "two", haze=60, colors={k: COLORS[k] for k in ("green", "red")})
+    assert run.evaluate(dataset(two))["accuracy"] == 100
+
+    file = two / "red" / "0.png"
+    with file.open("rb") as opened:
+        forms = run.predict(
+            [file, file.read_bytes(), opened, np.array([file.read_bytes()], object)]
+        )
+    assert [each[1:] for each in forms] == [forms[0][1:]] * 4 and forms[0].label == "red"
