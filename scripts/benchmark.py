@@ -10,7 +10,7 @@ import click
 from speed.measuring import CASES, PLAIN, SKADA, UNTUNED, Timing, measure, whole_runs
 from speed.workload import Workload
 
-from keras_vda_launcher.backends import BACKENDS
+from keras_vda_launcher.backends import BACKENDS, installed_backends
 from keras_vda_launcher.gpus import has_gpu_driver
 
 # The papers' batches on a GPU; on a CPU they would take minutes and 20 GB.
@@ -27,14 +27,14 @@ HEADER = ("Case", "Contender", "Median, ms", "Range", "First round, s more", "Pe
 @click.option("--backend", "backends", multiple=True, type=click.Choice(BACKENDS))
 @click.option("--case", "cases", multiple=True, type=click.Choice([*CASES, "whole_runs"]))
 def main(quick: bool, as_json: bool, backends: Sequence[str], cases: Sequence[str]) -> None:
-    if not _installed("torch"):
-        raise click.UsageError('The peers need torch: pip install ".[benchmark]"')
-    backends = backends or [name for name in BACKENDS if _installed(name)]
+    backends = backends or installed_backends()
     steady = [case for case in CASES if case in cases or not cases]
     on_gpu = has_gpu_driver()
-    plans = dict.fromkeys(backends, steady) | {PLAIN: list(steady)}
-    if on_gpu and "mcc_step" in steady:
-        plans[PLAIN].append(UNTUNED)
+    plans = dict.fromkeys(backends, steady)
+    if _installed("torch"):
+        plans[PLAIN] = steady + [UNTUNED] * (on_gpu and "mcc_step" in steady)
+    else:
+        print('There is no peer to compare with. For them: pip install ".[benchmark]"')
     if quick and not on_gpu and "jax" in backends[1:]:  # it compiles for minutes, and comes last
         plans["jax"] = [case for case in steady if not case.endswith("_step")]
     if "head_training" in steady and _installed("skada") and _installed("skorch"):

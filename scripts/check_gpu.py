@@ -1,107 +1,105 @@
-"""Checks this machine's GPU with every backend that can use it. It needs no network.
+"""Checks this machine's GPU with each backend, and goes on whatever fails.
 
-Parity with the CPU, mixed precision, a short search with a trained backbone, then the benchmark.
+Without a GPU the checks run on the CPU, and those at full size (fast, paper, benchmark) only if
+they are named. The exit status is 1 if any check fails.
 """
 
-import csv
-import importlib.util
+import json
+import shlex
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import click
-import numpy as np
-from speed.measuring import CASES, SCRIPTS, environment
-from speed.workload import Workload
+from speed.measuring import SCRIPTS, environment
 
-from keras_vda_launcher.backends import BACKENDS
+from keras_vda_launcher.backends import BACKENDS, ask, installed_backends
+from keras_vda_launcher.doctor import diagnose
 
-# The error that each precision may make, as a share of the weights' movement in float32 on a CPU.
-TOLERANCES = {"float32": 1e-3, "mixed_float16": 0.02, "mixed_bfloat16": 0.1}
-SHARING_THE_GPU = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_FORCE_GPU_ALLOW_GROWTH": "true"}
-EXACT = {"NVIDIA_TF32_OVERRIDE": "0", "JAX_DEFAULT_MATMUL_PRECISION": "float32"}
-WITHOUT_GPU = {"CUDA_VISIBLE_DEVICES": "", "JAX_PLATFORMS": "cpu"}
-TRIALS = 2
+# Each check is the function of its name in this module of `checks`.
+CHECKS = (
+    dict.fromkeys(("device", "parity", "optimizer", "recomputation", "methods"), "numerics")
+    | dict.fromkeys(("export", "search"), "small_runs")
+    | dict.fromkeys(("fast", "paper", "benchmark"), "commands")
+)
+GRACE_S = 20
+LOG_CHARACTERS = 4000
 
 
-@click.command(help=__doc__)
-@click.option("--benchmark/--no-benchmark", default=True)
-def main(benchmark: bool) -> None:
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="checks.json")
+@click.option("--backend", "backends", multiple=True, type=click.Choice(BACKENDS))
+@click.option("--check", "named", multiple=True, type=click.Choice(list(CHECKS)))
+@click.option("--paper", metavar="FLAGS", default="--steps 300", help="For `keras-vda train`.")
+@click.option("--benchmark", metavar="FLAGS", default="--quick", help="For benchmark.py.")
+@click.option("--timeout", type=click.IntRange(1), metavar="SECONDS", default=3600, help="Of each.")
+def main(
+    out: Path, backends: Sequence[str], named: Sequence[str], timeout: int, **flags: str
+) -> None:
+    results: list[dict[str, Any]] = []
+    gpus = {backend: ask(backend).gpus for backend in backends or installed_backends()}
+    report = {"finished": False, "gpus": gpus, "machine": dict(diagnose()), "checks": results}
+
+    def save() -> None:  # after every check, in case this process is killed
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(json.dumps(report, indent=2) + "\n")
+
+    save()
+    for backend in gpus:
+        print(f"{backend} on {', '.join(gpus[backend]) or 'the CPU'}", flush=True)
+        for name in named or CHECKS:
+            own = shlex.split(flags.get(name, "")) + [f"--backend={backend}"] * (name in flags)
+            if CHECKS[name] == "commands" and not (named or gpus[backend]):
+                result = {"status": "skipped", "reason": f"slow on a CPU; --check {name} runs it"}
+            else:
+                result = run(name, backend, own, timeout)
+            results.append({"backend": backend, "check": name} | result)
+            save()
+            print(f"  {result['status']:8}{name:15}{result['reason'] or ''}".rstrip(), flush=True)
+    counts = Counter(result["status"] for result in results)
+    report |= {"finished": True, "passed": bool(gpus) and not counts["failed"]}
+    save()
+    summary = ", ".join(f"{count} {status}" for status, count in counts.items())
+    print(f"{summary or 'No backend is installed'}. Wrote {out}.")
+    if not any(gpus.values()):
+        print("Nothing ran on a GPU.")
+    sys.exit(not report["passed"])
+
+
+def run(name: str, backend: str, flags: list[str], timeout: int) -> dict[str, Any]:
     started = time.monotonic()
-    installed = [name for name in BACKENDS if importlib.util.find_spec(name)]
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(8) as pool:
-        folder = Path(scratch)
-        on_cpu = pool.submit(probe, installed[-1], folder / "cpu.npz", WITHOUT_GPU, "float32")
-        probes = {
-            b: pool.submit(probe, b, folder / f"{b}.npz", EXACT, *TOLERANCES) for b in installed
-        }
-        searches = {b: pool.submit(search, b, folder / b) for b in installed}
-        able = [backend for backend in installed if probes[backend].result()["on_gpu"]]
-        if not able:
-            raise click.ClickException(f"None of {', '.join(installed)} finds a GPU.")
-        passed = [compare(b, probes[b].result(), on_cpu.result()) for b in able]
-        for backend in able:
-            finished = searches[backend].result()
-            passed.append(report(f"{backend}: {finished} of {TRIALS} trials", finished == TRIALS))
-    if benchmark:
-        flags = [f"--backend={name}" for name in able] + [f"--case={case}" for case in CASES]
-        command = [sys.executable, str(SCRIPTS / "benchmark.py"), "--quick", "--json", *flags]
-        passed.append(report("benchmark", subprocess.run(command).returncode == 0))
-    print(f"{time.monotonic() - started:.0f} s")
-    sys.exit(not all(passed))
-
-
-def probe(
-    backend: str, file: Path, settings: dict[str, str], *policies: str
-) -> dict[str, np.ndarray]:
-    run(backend, settings, "-m", "speed.gpu_probe", str(file), *policies)
-    with np.load(file) as saved:
-        return dict(saved)
-
-
-def compare(backend: str, found: dict[str, np.ndarray], on_cpu: dict[str, np.ndarray]) -> bool:
-    passed = []
-    for method in ("mcc", "fixbi"):
-        expected = on_cpu[f"{method} float32"]
-        for policy, tolerance in TOLERANCES.items():
-            difference = found[f"{method} {policy}"] - expected
-            error = float(np.linalg.norm(difference) / np.linalg.norm(expected))
-            passed.append(
-                report(f"{backend}: {method}, {policy}, off by {error:.1e}", error < tolerance)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        log, written = Path(folder, "log"), Path(folder, "result.json")
+        variables = environment(backend)
+        command = [sys.executable, "-m", "checks", f"{CHECKS[name]}:{name}", folder, *flags]
+        with log.open("wb") as file:
+            process = subprocess.Popen(
+                command, cwd=SCRIPTS, env=variables, stdout=file, stderr=file
             )
-    return all(passed)
+        result: dict[str, Any] = {"status": "failed", "reason": _wait(process, timeout)}
+        if process.returncode == 0:
+            result = json.loads(written.read_bytes())
+        if result["status"] == "failed":
+            result["log"] = log.read_text("utf-8", "replace")[-LOG_CHARACTERS:]
+    return result | {"seconds": round(time.monotonic() - started, 1)}
 
 
-def search(backend: str, folder: Path) -> int:
-    """The number of trials that finish."""
-    Workload(str(folder), 0, 0, 0, 0, 0, 0, files=124).write_images()
-    backbone = str(folder / "resnet.keras")
-    small = f"from speed.keras_networks import resnet; resnet((1,)).save({backbone!r})"
-    run(backend, WITHOUT_GPU, "-c", small)
-    flags = [f"--{name}={folder / name}" for name in ("source", "target", "out")]
-    flags += [f"--backbone={backbone}", f"--cache-dir={folder}", f"--trials={TRIALS}"]
-    flags += ["--method=mcc", "--batch-size=8"]
-    run(backend, {}, "../tuning/search.py", "--recipe=paper", "--steps=4", *flags)
-    with (folder / "out" / "trials.csv").open(encoding="utf-8-sig") as file:
-        return sum(row["status"] != "failed" for row in csv.DictReader(file)) - 1  # source-only
-
-
-def run(backend: str, settings: dict[str, str], *arguments: str) -> None:
-    variables = environment(backend) | SHARING_THE_GPU | settings
-    command = [sys.executable, *arguments]
-    done = subprocess.run(command, cwd=SCRIPTS, env=variables, capture_output=True, text=True)
-    if done.returncode:
-        raise click.ClickException(
-            f"{backend} failed in {' '.join(arguments)}:\n{done.stderr[-3000:]}"
-        )
-
-
-def report(check: str, passed: bool) -> bool:
-    print(f"{'ok' if passed else 'FAILED':6} {check}", flush=True)
-    return bool(passed)
+def _wait(process: subprocess.Popen[bytes], timeout: int) -> str:
+    """Returns how the process ended."""
+    try:
+        return f"it ended with status {process.wait(timeout)}"
+    except subprocess.TimeoutExpired:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE_S)
+        process.kill()
+        return f"it took more than {timeout} s"
 
 
 if __name__ == "__main__":
