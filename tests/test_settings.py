@@ -4,7 +4,7 @@ import click
 import pytest
 
 from keras_vda import InputError
-from keras_vda.runs.plan import make_plan
+from keras_vda.runs.plan import make_plan, with_steps
 from keras_vda_launcher.settings import merged, read_config
 
 pytestmark = pytest.mark.once
@@ -26,6 +26,14 @@ def test_the_paper_recipe_holds_the_papers_numbers():
     fixbi = plan("fixbi", "paper")
     assert numbers(fixbi) == (256, 32, 4800, 0.001)
     assert [stage.name for stage in fixbi.stages] == ["source-only", "mstn", "fixbi"]
+
+
+def test_the_manuals_flags_give_tllibs_pada_on_visda():
+    flags = {"method": "pada", "recipe": "paper", "backbone": "resnet50-tv", "steps": 10_000}
+    chosen = make_plan(merged({}, flags, ("weight=0.4", "ramp_share=1")), 1, ("visda2017",))
+    last = chosen.stages[-1]
+    assert (chosen.backbone, last.batch_size, last.learning_rate) == ("resnet50-tv", 36, 0.002)
+    assert with_steps(last.options, last.steps).items() >= {("weight", 0.4), ("ramp_steps", 10_000)}
 
 
 def test_which_stages_a_setting_reaches():
