@@ -79,6 +79,8 @@ def test_a_split_without_classes_is_named_and_a_train_is_a_vehicle(folders):
     with pytest.raises(vda.InputError, match="splits test, train"):
         load("a")
     assert load(folders("b", ["bus", "train", "test"])).class_names == ["bus", "test", "train"]
+    folders("d/night_train", ["may"]), folders("d/freight_train", ["may"])
+    assert load("d").class_names == ["freight_train", "night_train"]
     assert read_domain(folders("c", ["train"])).labels == ["train"] * 2
 
 
@@ -158,6 +160,10 @@ def test_a_label_column_of_another_name(table, folders):
         load(two)
     with pytest.raises(vda.InputError, match="single one in each row"):
         load(table("d", ["1,1", "0,1", "1,0"], "cat,dog"))
+    flagged = table("g", ["cat,1,0", "dog,0,1"], "species,male,female")
+    assert target_labels(load(folders("h"), flagged)) == ["cat", "dog"]
+    with pytest.raises(vda.InputError, match=r"species, .*one-hot"):
+        load(flagged)
     task = load(folders("e", ["0", "1"]), table("f", [0, 1], "fold"))
     assert target_labels(task) == [None, None] and "unlabelled" in warning(task, "(fold)")
 

@@ -42,6 +42,7 @@ def read(tmp_path):
         ("a.txt", f"path\tlabel\r\n{A}\tbig cat\r\n{B}\tdog\r\n".encode("utf-16")),
         ("a.csv", f'path,label,note\n{A},big cat,"two\nlines"\n{B},dog,5" wide\n'),
         ("a.csv", f"# path,label\n{A},big cat\n# x.jpg,cat\n#y.jpg,cat\n# a, b, c\n{B},dog\n"),
+        ("a.csv", f'path,label\n{A},"big\ncat"\n{B},dog\n'),
         ("a.csv", f"id,path,label\n#1,{A},big cat\n# 2,{B},dog\n"),
         ("a.csv", f"site,Foto,label\nx,{A},big cat\ny,{B},dog\n"),
         ("a.csv", f"path,label\n{A.upper()},big cat\n{B.lower()},dog\n"),

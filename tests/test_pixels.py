@@ -131,7 +131,8 @@ def test_a_run_reads_new_images_with_the_scale_of_its_own(studio, tmp_path):
     stored = [float(row["confidence"]) for row in read_csv(run.directory.predictions)]
     np.testing.assert_allclose(confidences(run, target), stored, atol=1e-5)
     assert confidences(run, source) == confidences(plain, studio["source"])
-    assert confidences(plain, target) == confidences(plain, studio["target"])
+    with pytest.warns(match="own scale: 0 to 4095"):
+        assert confidences(plain, target) == confidences(plain, studio["target"])
     dim = COLOR // 2  # on a scale of its own, it would be twice as bright
     png(tmp_path / "dim.png", deep(dim))
     assert confidences(run, [tmp_path / "dim.png", deep(dim)]) == confidences(plain, [dim, dim])

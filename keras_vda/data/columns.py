@@ -3,22 +3,16 @@
 import re
 from typing import TypeAlias
 
-from keras_vda.data.names import composed
+from keras_vda.data.names import class_key, composed
 
-FLAGS = {
-    None: False,
-    "0": False,
-    "0.0": False,
-    "false": False,
-    "1": True,
-    "1.0": True,
-    "true": True,
-}
+FLAGS = {"": False, "0": False, "false": False, "1": True, "true": True}  # by `class_key`
 # Words of headers that describe a file, its origin or an earlier prediction.
 NO_LABELS = re.compile(
     r"split|subset|set|k?fold|index|unnamed|date|time|year|site|camera|domain|patient|batch"
     r"|width|height|size|weight|url|notes?|comments?|pred|predicted|prediction|confidence|score"
 )
+
+ONE_HOT = "(the one-hot columns)"
 
 Columns: TypeAlias = dict[str, list[str | None]]
 
@@ -38,21 +32,23 @@ def possible_labels(columns: Columns) -> Columns:
 def label_column(columns: Columns) -> str | None:
     """The only one that sorts the images into groups."""
     possible = possible_labels(columns).items()
-    found = [header for header, cells in possible if 1 < len(set(cells) - {None}) < len(cells)]
+    found = [
+        h for h, cells in possible if h == ONE_HOT or 1 < len(set(cells) - {None}) < len(cells)
+    ]
     return found[0] if len(found) == 1 else None
 
 
-def one_hot_labels(columns: Columns) -> list[str | None] | None:
-    """From a column of ones and zeros for each class, if no image has two ones."""
-    flags = {
-        composed(header): [FLAGS[cell and cell.lower()] for cell in cells]
-        for header, cells in columns.items()
-        if all((cell and cell.lower()) in FLAGS for cell in cells)
+def with_one_hot_joined(columns: Columns) -> Columns:
+    """A column of ones and zeros for each class as one of names, if no image has two ones."""
+    keys = {
+        header: {class_key(cell or "") for cell in set(cells)} for header, cells in columns.items()
     }
+    flags = [header for header in columns if keys[header] <= FLAGS.keys() and keys[header] != {""}]
     rows = [
-        [name for name, is_set in zip(flags, row, strict=True) if is_set]
-        for row in zip(*flags.values(), strict=True)
+        [composed(h) for h, cell in zip(flags, row, strict=True) if FLAGS[class_key(cell or "")]]
+        for row in zip(*map(columns.__getitem__, flags), strict=True)
     ]
     if len(flags) < 2 or max(map(len, rows)) != 1:
-        return None
-    return [names[0] if names else None for names in rows]
+        return columns
+    others = {header: cells for header, cells in columns.items() if header not in flags}
+    return others | {ONE_HOT: [names[0] if names else None for names in rows]}

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from keras_vda.common import Array
+from keras_vda.data.columns import ONE_HOT
 from keras_vda.data.domains import UNLABELLED, Domain
 from keras_vda.errors import abridged
 
@@ -19,7 +20,7 @@ def how_read(domain: Domain, class_names: Sequence[str]) -> Iterator[str]:
     is_labelled = (domain.indices(class_names) != UNLABELLED).any()
     if domain.splits:
         yield f"{domain.name} has the splits {abridged(domain.splits)}. They are used together."
-    if domain.label_column and is_labelled:
+    if domain.label_column not in (None, ONE_HOT) and is_labelled:
         yield f"The column {domain.label_column} of {domain.name} is taken for its labels."
 
 

@@ -19,7 +19,8 @@ SYSTEM_NAME = re.compile(
 )
 HIDDEN_NAME = re.compile(r"\.(?!\d)")  # .22 and .5mm are numbers
 SPLIT_NAME = re.compile(
-    r"(.*[\W_])?(train|training|val|valid|validation|dev|eval|evaluation|test|testing|holdout)"
+    r"(?P<prefix>.*[\W_])?"
+    r"(?P<word>train|training|val|valid|validation|dev|eval|evaluation|test|testing|holdout)"
     r"([\W_]?(set|data|dataset|images|split|\d+))?",
     re.IGNORECASE,
 )
@@ -72,7 +73,10 @@ def _splits(parts: list[Parts]) -> list[str]:
     inside: dict[str, set[str]] = defaultdict(set)
     for each in filter(None, parts):
         inside[each[0]].update(each[1:2])
-    named = [name for name in inside if SPLIT_NAME.fullmatch(name)]
+    matches = list(filter(None, map(SPLIT_NAME.fullmatch, inside)))
+    if len({match["word"].lower() for match in matches}) == 1:  # freight_train, night_train
+        matches = [match for match in matches if not match["prefix"]]
+    named = [match.string for match in matches]
     share_classes = any(inside[a] & inside[b] for a, b in combinations(named, 2))
     only_splits = len(named) == len(inside) and (len(named) > 1 or any(inside.values()))
     return named if share_classes or only_splits else []

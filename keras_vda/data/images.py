@@ -23,6 +23,9 @@ DEEP_PIXEL_COST = 3  # in ordinary pixels' memory
 ROWS_PER_HASH = 256
 
 _decoded_pixels = Budget(MAX_PIXELS)
+# The C allocator keeps freed blocks of up to 32 MB for the thread that used them, so with Pillow's
+# usual 16 MB every thread would hold on to the memory of its largest image.
+Image.core.set_block_size(2**26)
 
 # Pillow warns from 89 megapixels up; `MAX_PIXELS` is the limit that counts here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -115,12 +118,12 @@ def _scaled(
     kind, values = str(frame.sample_type), samples.values
     scale = scales.get(kind) or fit_scale(list(filter(None, [value_range(values)])), kind)
     if scale.clips(values):
-        reason = f"its pixels run from {value_range(values)}, far outside its domain's {scale}"
+        reason = f"its pixels run from {value_range(values)}, far outside the scale of {scale}"
         raise UnreadableImageError(path, reason)
     if remark and scale.hides(values):
         remark(
-            f"nearly blank on the domain's pixel scale of {scale}. Images with another range or "
-            "bit depth need a domain of their own"
+            f"nearly blank on the pixel scale of {scale}. To learn images of another range or bit "
+            "depth, train with them as a --source or --target of their own"
         )
     return samples.on(scale)
 

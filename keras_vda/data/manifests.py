@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_vda.data.columns import Columns, header_key, label_column, one_hot_labels
+from keras_vda.data.columns import Columns, header_key, label_column, with_one_hot_joined
 from keras_vda.data.finding import find_files, is_file
 from keras_vda.data.formats import IMAGE_SUFFIXES
 from keras_vda.data.names import class_key, composed, missing_marks, whole_number
@@ -70,10 +70,11 @@ def read_manifest(file: Path, root: Path | None = None) -> Manifest:
         header: _spelled_alike([entry.others[header] for entry in entries])
         for header in entries[0].others
     }
-    labels, column = _spelled_alike([entry.label for entry in entries]), None
-    if from_flags := one_hot_labels(columns):
-        labels, columns = from_flags, {}
-    elif column := label_column(columns):
+    labels, columns = (
+        _spelled_alike([entry.label for entry in entries]),
+        with_one_hot_joined(columns),
+    )
+    if column := label_column(columns):
         labels = columns[column]
     _check_labels(file, paths, labels)
 
@@ -217,10 +218,10 @@ def _from_list(file: Path, text: str) -> list[_Entry]:
 
 
 def _spelled_alike(labels: list[str | None]) -> list[str | None]:
-    """Each number in the shortest of the spellings that it has here."""
+    """Each number in the shortest of the spellings that it has here, and each name on one line."""
     spellings = sorted({y for y in labels if y}, key=lambda y: (len(y), y), reverse=True)
     shortest = {whole_number(y): y for y in spellings if whole_number(y) is not None}
-    names = {y: shortest.get(whole_number(y)) or composed(y) for y in spellings}
+    names = {y: shortest.get(whole_number(y)) or composed(y).replace("\n", " ") for y in spellings}
     return [names.get(label or "") for label in labels]
 
 

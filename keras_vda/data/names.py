@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(?:\.0*(?:e\+00)?|,00?)?")
+WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(?:\.0*(?:[eE]\+00)?|,00?)?")
 # What pandas, R, databases, spreadsheets and people write in place of a label.
 MISSING_MARK = re.compile(
     r"NA|na|NaN|nan|(?i:n/a|n\.a\.|<na>|null|\\N|unlabell?ed|tbd)|\?+|-+|-1(\.0*)?"

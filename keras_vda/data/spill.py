@@ -61,12 +61,13 @@ def open_domain(
 
 
 def _own_class_names(data: Any) -> list[str] | None:
-    """As Keras and torchvision keep them, also behind a loader or a subset."""
+    """As Keras and torchvision keep them, also behind torch's loader or subset."""
     for attribute in ("class_names", "class_indices", "classes"):
         names = getattr(data, attribute, None)
         if isinstance(names, list | tuple | dict) and all(isinstance(n, str) for n in names):
             return sorted(names, key=names.__getitem__) if isinstance(names, dict) else list(names)
-    return _own_class_names(data.dataset) if hasattr(data, "dataset") else None
+    keeps_labels = type(data).__name__ in ("DataLoader", "Subset")
+    return _own_class_names(data.dataset) if keeps_labels else None
 
 
 def _stored(

@@ -25,6 +25,7 @@ DESCRIPTIONS = {
     "backbone_digest": "the backbone's weights",
     "baseline_digest": "the model of the --baseline run",
 }
+READ_DIFFERENTLY = "(the release that began it read some files differently: see the changelog)"
 
 
 class RunDirectory(OwnedDirectory):
@@ -75,6 +76,8 @@ class RunDirectory(OwnedDirectory):
             return False
         ignored = NEVER_COMPARED + (() if self.finished else MOVABLE)
         if changes := differences(stored, config, ignored):
+            if "pixel_scales" not in stored and any("images" in change for change in changes):
+                changes.insert(0, READ_DIFFERENTLY)
             raise InputError(
                 f"{self.path} holds a run with other settings or data:\n  "
                 + "\n  ".join(changes[:12])

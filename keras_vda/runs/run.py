@@ -31,7 +31,7 @@ from keras_vda.runs.directory import RunDirectory, read_json
 from keras_vda.runs.export import Export, export_model
 from keras_vda.runs.progress import Progress, WarningProgress
 from keras_vda.runs.request import as_list
-from keras_vda.runs.scaling import deep_types, scaled_like
+from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
 
 
 class Prediction(NamedTuple):
@@ -178,6 +178,8 @@ class Run:
             reasons.append(f"{name} ({reason})")
             progress.warn(f"Skipped {name}: {reason}.")
 
+        for warning in new_scales(self.config, domains):
+            progress.warn(warning)
         for name, reason in (each for domain in domains for each in domain.skipped.items()):
             skip(name, reason)
         any_readable, count = False, images_at_once()

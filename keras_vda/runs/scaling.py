@@ -44,6 +44,16 @@ def scaled_like(config: Config, domains: Sequence[Domain]) -> list[Domain]:
     ]
 
 
+def new_scales(config: Config, domains: Sequence[Domain]) -> list[str]:
+    """A warning for each scale that the run did not give, since it depends on the batch."""
+    known = {*deep_types(config), *(kind for each in _usual_scales(config) for kind in each)}
+    found = {each for domain in domains for each in domain.scales.items() if each[0] not in known}
+    return [
+        f"The run has seen no {kind} pixels, so these images gave their own scale: {scale}."
+        for kind, scale in sorted(found)
+    ]
+
+
 def _own_entries(config: Config, domain: Domain) -> list[Config]:
     entries = [entry for entry in config.get("pixel_scales", ()) if entry["domain"]]
     place = _location(domain) if entries else None
