@@ -253,9 +253,6 @@ def test_regularizers_by_name_and_by_argument_add_up():
 
 
 def test_mistakes_are_named():
-    for start in ([keras.Input((5,))], []):
-        with pytest.raises(vda.InputError, match="softmax"):
-            vda.MCC(keras.Sequential([*start, layers.Dense(3, activation="softmax")]))
     model, (x, y) = vda.MCC(mlp()), blobs()
     with pytest.raises(vda.InputError, match=r"\.network"):
         vda.FixBi(model)

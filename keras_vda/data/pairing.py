@@ -3,8 +3,7 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,16 +11,20 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
+from keras_vda.data.arrays import check_content, is_text
 from keras_vda.data.domains import Domain, class_names_of, read_domain
-from keras_vda.data.features import CachedTable
-from keras_vda.data.rows import ArrayTable, FileTable, ItemTable, Side, Stream, Table
+from keras_vda.data.endless import endless
+from keras_vda.data.opening import as_domains, has_weights, inputs_of, open_rows, sample_of
+from keras_vda.data.ordering import Names, columns_of, own_classes, pooled_classes
+from keras_vda.data.rows import FileTable, Stream, Table, Weighted
+from keras_vda.data.sides import Side
 from keras_vda.data.views import VIEWS
 from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError, check_choice, check_count
 
-FILE_BATCHES_AHEAD = 2
+__all__ = ["Pairs", "open_rows", "pair"]
 
-PairedBatch = tuple[dict[str, Any], Array]
+PairedBatch = tuple[Any, ...]  # both domains' inputs, the labels, and any sample weights
 
 
 class Pairs(keras.utils.PyDataset):
@@ -31,19 +34,34 @@ class Pairs(keras.utils.PyDataset):
     the longer side.
 
     Attributes:
-        class_names: In label order, if the source was read from files; otherwise None.
+        names: The order of its classes and columns.
+        reordered: Makes the same pair in another order.
+        example: The source's inputs in the first batch.
     """
 
     def __init__(
-        self, source: Side, target: Side, batch_size: int, class_names: list[str] | None = None
+        self,
+        source: Side,
+        target: Side,
+        batch_size: int,
+        names: Names,
+        reordered: Callable[[Names], "Pairs"],
     ) -> None:
         super().__init__()
         self.source, self.target = source, target
         self.batch_size = batch_size
-        self.class_names = class_names
+        self.names, self.reordered = names, reordered
         self._epoch = 0
-        self._num_classes: int | None = None  # if each batch's labels need checking
+        self._units: int | None = None  # if each batch's labels need checking
         self._reading = threading.Lock()  # TensorFlow prefetches in a thread, also while validating
+        self._is_weighted = len(source.parts) > 1 and any(map(has_weights, source.parts))
+        # Bad data fails here, and not inside a backend's input thread.
+        self.example = self.at_step(0)[0]["source"]
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """In label order, if the source's files or data sets name them."""
+        return self.names.classes
 
     def __len__(self) -> int:
         longer = max(self.source.size or 0, self.target.size or 0)
@@ -73,19 +91,19 @@ class Pairs(keras.utils.PyDataset):
             target, _ = self.target.batch(step, self.batch_size, share)
         if labels is None:
             raise InputError("The source needs labels: pass (x, y), or data that yields (x, y).")
-        if _sample_shapes(source) != _sample_shapes(target):
-            raise InputError(
-                f"Source samples have the shape {_sample_shapes(source)} and target samples "
-                f"{_sample_shapes(target)}. Bring them to one shape."
-            )
+        if self._is_weighted and not isinstance(labels, Weighted):  # no row of a weighted domain
+            labels = Weighted(labels, np.ones(len(labels)))
+        labels, *weights = labels if isinstance(labels, Weighted) else [labels]
         if labels.dtype.kind not in "iufb":
-            raise InputError(f"Labels must be class indices or one-hot rows; got {labels[0]!r}.")
-        if self._num_classes:
-            _check_labels(labels, self._num_classes)
-        source, target = keras.tree.lists_to_tuples((source, target))
-        target = keras.tree.map_structure(_comparable, target, source)
-        source = keras.tree.map_structure(_comparable, source, target)
-        return {"source": source, "target": target}, labels
+            raise InputError(
+                f"Labels must be class indices or one-hot rows; got {labels[0]!r}. "
+                "np.unique(y, return_inverse=True) gives the classes and their indices."
+            )
+        if self._units:
+            _check_labels(labels, self._units)
+        if weights and not (np.isfinite(weights) & (weights[0] >= 0)).all():
+            raise InputError(f"Sample weights must be 0 or more; one is {weights[0].min()}.")
+        return _both(source, target), labels, *(each.astype("float32") for each in weights)
 
     def for_training(self, step: int, share: Share = WHOLE) -> PairedBatch:
         """As `at_step`, but files stay bytes, and several threads can read them at once."""
@@ -97,77 +115,48 @@ class Pairs(keras.utils.PyDataset):
 
     def endless(self, first_step: int = 0, share: Share = WHOLE) -> Any:
         """The batches from `first_step` on, with no epochs between them, as input for `fit`."""
-        on_tensorflow = keras.backend.backend() == "tensorflow"
-        return (_endless_tf_data if on_tensorflow else _Endless)(self, first_step, share)
+        return endless(
+            partial(self.for_training, share=share), lambda: first_step, self.reads_files
+        )
 
-    def check_labels(self, num_classes: int) -> None:
+    def seek(self, step: int) -> None:
+        """Bring the streams, which know no steps, to where an unbroken fit has them at this one."""
+        with self._reading:
+            for side in (self.source, self.target):
+                side.seek(step * self.batch_size)
+
+    def check_labels(self, units: int) -> None:
         """Refuse labels that the network cannot output, which some backends would ignore.
 
         Labels that are known only when they are read are checked then.
         """
         for part in self.source.parts:
             if part.labels is None:
-                self._num_classes = num_classes
+                self._units = units
             else:
-                _check_labels(part.labels, num_classes)
+                _check_labels(part.labels, units)
 
 
-def _check_labels(labels: Array, num_classes: int) -> None:
+def _check_labels(labels: Array, units: int) -> None:
+    classes = max(units, 2)  # a single unit tells two apart
+    if labels.ndim > 2:
+        raise InputError(f"Each sample needs one label; got labels of the shape {labels.shape}.")
     if labels.ndim == 2 and labels.shape[1] > 1:
-        if labels.shape[1] != num_classes:
+        if labels.shape[1] != units:
             raise InputError(
-                f"The labels have {labels.shape[1]} columns, but the network has "
-                f"{num_classes} outputs."
+                f"The labels have {labels.shape[1]} columns, but the network's output has {units}. "
+                "Give class indices, or one column for each output."
             )
-    elif not np.isin(labels, np.arange(num_classes)).all():
+        if ((labels == 1).sum(axis=1) > 1).any():
+            raise InputError(
+                "Some label rows mark several classes, but these methods give each sample one. "
+                "Train a model with one output for each label."
+            )
+    elif not np.isin(labels, np.arange(classes)).all():
         raise InputError(
-            f"The network has {num_classes} outputs, so labels must be whole numbers from "
-            f"0 to {num_classes - 1}; they run from {labels.min()} to {labels.max()}."
+            f"The network tells {classes} classes apart, so labels must be whole numbers from "
+            f"0 to {classes - 1}; they run from {labels.min()} to {labels.max()}."
         )
-
-
-class _Endless(keras.utils.PyDataset):
-    num_batches = None
-
-    def __init__(self, pairs: Pairs, first_step: int, share: Share) -> None:
-        super().__init__()
-        self.pairs, self.first_step, self.share = pairs, first_step, share
-        self._readers = ThreadPoolExecutor(FILE_BATCHES_AHEAD)
-        self._coming: dict[int, Future[PairedBatch]] = {}
-
-    def __getitem__(self, index: int) -> PairedBatch:
-        step, read = self.first_step + index, partial(self.pairs.for_training, share=self.share)
-        if not self.pairs.reads_files:
-            return read(step)
-        self._coming = {
-            each: self._coming.get(each) or self._readers.submit(read, each)
-            for each in range(step, step + 1 + FILE_BATCHES_AHEAD)
-        }
-        return self._coming[step].result()
-
-
-def _endless_tf_data(pairs: Pairs, first_step: int, share: Share) -> Any:
-    """Keras would use `from_generator`, which prints a traceback if it is dropped unfinished,
-    and retunes the process's allocator so that training on a CPU takes longer."""
-    import tensorflow as tf
-
-    example = keras.tree.map_structure(tf.convert_to_tensor, pairs.for_training(0, share))
-    parts = keras.tree.flatten(example)
-
-    def read(step: Any) -> Any:
-        arrays = tf.numpy_function(
-            lambda step: keras.tree.flatten(pairs.for_training(int(step), share)),
-            [step],
-            [part.dtype for part in parts],
-        )
-        for array, part in zip(arrays, parts, strict=True):
-            array.set_shape(part.shape)
-        return keras.tree.pack_sequence_as(example, arrays)
-
-    # Dropping an iterator can wait up to a minute for the autotuner, which has nothing to tune.
-    options = tf.data.Options()
-    options.autotune.enabled = False
-    return tf.data.Dataset.counter(first_step).map(read).prefetch(2).with_options(options)
 
 
 def pair(
@@ -182,10 +171,11 @@ def pair(
 ) -> Pairs:
     """The input of a method's `fit`.
 
-    Each side is one domain, or a list of domains to pool. A domain is a tuple `(x, y)` of arrays
-    (for the target, `x` alone), a path that `read_domain` takes, a `tf.data` data set, a
-    `PyDataset`, or a torch `Dataset` or `DataLoader`. For several inputs, `x` is a dict of arrays.
-    Labels that come with the target are dropped.
+    Each side is one domain, or a list of domains to pool. A domain is a tuple `(x, y)` or
+    `(x, y, sample_weights)` of arrays (for the target, `x` alone), a path that `read_domain` takes,
+    a `tf.data` data set, a `PyDataset`, or a torch `Dataset` or `DataLoader`. For several inputs,
+    `x` is a list or a dict of arrays. Data frames are matched by column name, and pooled data sets
+    by their `class_names`. Labels and weights that come with the target are dropped.
 
     >>> batches = pair((np.zeros((10, 3)), np.arange(10)), np.ones((25, 3)), batch_size=4)
     >>> len(batches), batches[0][0]["target"].shape
@@ -208,73 +198,61 @@ def pair(
     check_choice("view", view, VIEWS)
     seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
     check_count("seed", seed, low=0)
-    sources, targets = _domains(source), _domains(target)
+    sources = _read(as_domains(source))
     on_disk = [domain for domain in sources if isinstance(domain, Domain)]
-    class_names = class_names_of(on_disk) if on_disk else None
+    of_files = class_names_of(on_disk) if on_disk else None
+    classes = pooled_classes(
+        [of_files if isinstance(d, Domain) else own_classes(d) for d in sources]
+    )
 
-    def rows(data: Any, labelled: bool, rank: int | None = None) -> Table | Stream:
+    def rows(data: Any, names: Names, labelled: bool, rank: int | None = None) -> Table | Stream:
         if isinstance(data, Domain):
-            labels = data.indices(class_names) if labelled and class_names else None
+            labels = data.indices(names.classes) if labelled and names.classes else None
             return FileTable(data.paths, labels, image_size, view)
-        return open_rows(data, labelled, rank)
+        return open_rows(data, labelled, rank, names)
 
-    source_rows = [rows(domain, labelled=True) for domain in sources]
-    rank = sample_rank(source_rows[0])
-    target_rows = [rows(domain, labelled=False, rank=rank) for domain in targets]
-    sides = Side(source_rows, shuffle, (seed, 0)), Side(target_rows, shuffle, (seed, 1))
-    pairs = Pairs(*sides, batch_size, class_names)
-    pairs.at_step(0)  # fail here, not inside a backend's input thread
-    return pairs
+    def paired(names: Names, source_rows: list[Table | Stream] | None = None) -> Pairs:
+        source_rows = source_rows or [rows(domain, names, labelled=True) for domain in sources]
+        rank = keras.tree.flatten(sample)[0].ndim
+        target_rows = [rows(domain, names, labelled=False, rank=rank) for domain in targets]
+        sides = Side(source_rows, shuffle, (seed, 0)), Side(target_rows, shuffle, (seed, 1))
+        return Pairs(*sides, batch_size, names, paired)
 
-
-def open_rows(data: Any, labelled: bool, rank: int | None = None) -> Table | Stream:
-    """The adapter for one domain that is not read from files."""
-    if isinstance(data, ArrayTable | FileTable | CachedTable):
-        return data
-    if isinstance(data, tuple) and len(data) in (1, 2):
-        inputs = tuple(data[0]) if _is_list_of_inputs(data[0]) else data[0]
-        inputs = np.asarray(inputs) if isinstance(inputs, list) else inputs
-        return ArrayTable(inputs, data[1] if labelled and len(data) == 2 else None)
-    if isinstance(data, dict) or hasattr(data, "shape"):
-        return ArrayTable(data)
-    if isinstance(data, Iterator | tuple):
-        raise InputError(
-            f"A domain must be (x, y), x, a path, or a data set that can be read more than once; "
-            f"got a {type(data).__name__}."
-        )
-    if hasattr(data, "__len__") and hasattr(data, "__getitem__") and not _is_stream(data):
-        return ItemTable(data)
-    if _is_stream(data):
-        return Stream(data, rank)
-    raise InputError(f"Cannot read a domain from {data!r:.80}.")
+    names = Names(classes, columns_of(map(inputs_of, sources)))
+    source_rows = [rows(domain, names, labelled=True) for domain in sources]
+    sample, _ = sample_of(source_rows[0])
+    targets = _read(as_domains(target, like=sample))
+    return paired(Names(classes, columns_of(map(inputs_of, sources + targets))), source_rows)
 
 
-def _is_stream(data: Any) -> bool:
-    return isinstance(data, keras.utils.PyDataset) or hasattr(data, "__iter__")
-
-
-def _is_list_of_inputs(inputs: Any) -> bool:
-    """Keras writes a model's several inputs as a list of whole arrays."""
-    return isinstance(inputs, list) and all(getattr(x, "ndim", 0) > 1 for x in inputs)
-
-
-def _domains(side: Any) -> Sequence[Any]:
-    domains = side if isinstance(side, list) else [side]
-    if not domains:
-        raise InputError("Each side needs at least one domain; got an empty list.")
+def _read(domains: Sequence[Any]) -> list[Any]:
     return [read_domain(d) if isinstance(d, str | os.PathLike) else d for d in domains]
 
 
-def sample_rank(rows: Table | Stream) -> int:
-    if isinstance(rows, Stream):
-        return int(keras.tree.flatten(next(iter(rows))[0])[0].ndim)
-    if not len(rows):
-        raise InputError("The source is empty.")
-    return int(keras.tree.flatten(rows.take(np.array([0]), (0,))[0])[0].ndim) - 1
+def _both(source: Any, target: Any) -> dict[str, Any]:
+    """Both domains' inputs with one shape and, where they are numbers, one kind of them."""
+    for array in keras.tree.flatten([source, target]):
+        check_content(array)
+    forms = [keras.tree.map_structure(_form, side) for side in (source, target)]
+    if forms[0] != forms[1]:
+        shapes = [keras.tree.map_structure(_described, side) for side in (source, target)]
+        raise InputError(
+            f"Source samples are {shapes[0]} and target samples {shapes[1]}. Bring them to one "
+            "shape: resize images, pad sequences to one length, and give the inputs alike."
+        )
+    target = keras.tree.map_structure(lambda x, like: x.reshape(like.shape), target, source)
+    target = keras.tree.map_structure(_comparable, target, source)
+    return {"source": keras.tree.map_structure(_comparable, source, target), "target": target}
 
 
-def _sample_shapes(batch: Any) -> list[tuple[int, ...]]:
-    return [array.shape[1:] for array in keras.tree.flatten(batch)]
+def _form(array: Array) -> tuple[bool, tuple[int, ...]]:
+    """A last axis of length 1, such as a grey image's channel, is optional."""
+    shape = array.shape[1:]
+    return is_text(array), shape[:-1] if shape[-1:] == (1,) else shape
+
+
+def _described(array: Array) -> str:
+    return f"{'text' if is_text(array) else 'numbers'} of the shape {array.shape[1:]}"
 
 
 def _comparable(array: Array, other: Array) -> Array:

@@ -1,25 +1,35 @@
-"""One side of a pair, as an endless supply of rows from arrays, files or another library's data."""
+"""The rows of one domain, from arrays, files or another library's data set."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import keras
 import numpy as np
 
 from keras_vda.common import Array
+from keras_vda.data.arrays import map_inputs, to_array
 from keras_vda.data.views import UNAUGMENTED, PixelReader
-from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError
 
 KEPT_IMAGES_BYTES = 2**30  # for each domain: 4,096 images for crops of 224 px
 TF_ENDLESS = -1  # tf.data.INFINITE_CARDINALITY
-SHUFFLE_BUFFER = 512  # rows; a stream cannot be shuffled whole
 
 Row = tuple[Any, Any]  # inputs, and a label or None
 Seed = tuple[int, ...]
+Labelling = Callable[[Any], Any]
+
+
+class Weighted(NamedTuple):
+    """Takes the place of the label in rows that have sample weights."""
+
+    labels: Array
+    weights: Array
+
+
+def without_weight(label: Any) -> Any:
+    return label.labels if isinstance(label, Weighted) else label
 
 
 class Table(Protocol):
@@ -35,22 +45,37 @@ class Table(Protocol):
 
 class ArrayTable:
     def __init__(self, inputs: Any, labels: Any = None) -> None:
-        self.inputs = keras.tree.map_structure(to_array, inputs)
+        labels, weights = labels if isinstance(labels, Weighted) else (labels, None)
+        # A sparse matrix becomes dense only batch by batch.
+        self.inputs = map_inputs(
+            lambda x: x.tocsr() if hasattr(x, "tocsr") else to_array(x), inputs
+        )
         self.labels = None if labels is None else to_array(labels)
-        arrays = keras.tree.flatten(self.inputs) + ([] if labels is None else [self.labels])
+        self.weights = None if weights is None else to_array(weights)
+        parts = keras.tree.flatten([self.inputs, self.labels, self.weights])
+        arrays = [part for part in parts if part is not None]
         if any(array.ndim == 0 for array in arrays):
             raise InputError(f"Expected arrays with a row for each sample; got {inputs!r:.80}.")
-        lengths = [len(array) for array in arrays]
+        lengths = [array.shape[0] for array in arrays]
         if len(set(lengths)) != 1:
             raise InputError(f"A domain's inputs and labels differ in length: {lengths}.")
         self._length = lengths[0]
+        if self.weights is not None:
+            if self.weights.size != self._length or self.weights.dtype.kind not in "biuf":
+                raise InputError(
+                    "The third part of (x, y, weights) must hold one number for each sample. Give "
+                    "several inputs as ([x1, x2], y)."
+                )
+            self.weights = self.weights.ravel()
 
     def __len__(self) -> int:
         return self._length
 
     def take(self, indices: Array, seed: Seed) -> Row:
-        inputs = keras.tree.map_structure(lambda array: array[indices], self.inputs)
-        return inputs, None if self.labels is None else self.labels[indices]
+        inputs = keras.tree.map_structure(lambda array: _dense(array[indices]), self.inputs)
+        if self.labels is None or self.weights is None:
+            return inputs, None if self.labels is None else self.labels[indices]
+        return inputs, Weighted(self.labels[indices], self.weights[indices])
 
     def subset(self, indices: Array) -> "ArrayTable":
         return ArrayTable(*self.take(indices, (0,)))
@@ -89,18 +114,23 @@ class FileTable:
 
 
 class ItemTable:
-    """A map-style data set, such as torch's, whose items are `x` or `(x, y)`."""
+    """A map-style data set, such as torch's, whose items are `x` or `(x, y)`.
+
+    Args:
+        label: As in `Stream`.
+    """
 
     labels: Array | None = None
 
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
+    def __init__(self, dataset: Any, label: Labelling = without_weight) -> None:
+        self.dataset, self.label = dataset, label
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def take(self, indices: Array, seed: Seed) -> Row:
-        return stack([as_row(self.dataset[int(i)]) for i in indices])
+        rows = (_weighted_row(self.dataset[int(i)]) for i in indices)
+        return stack([(inputs, self.label(label)) for inputs, label in rows])
 
 
 class Stream:
@@ -109,21 +139,35 @@ class Stream:
     Args:
         data: The data set, batched or not.
         sample_rank: The rank of one unbatched input. Without it, the labels tell.
+        label: Makes a row's label from the data set's own, which may be `Weighted` or None.
     """
 
     labels = None
 
-    def __init__(self, data: Any, sample_rank: int | None = None) -> None:
-        self.data = data
-        first = next(iter(self._elements()), None)
-        if first is None:
+    def __init__(
+        self, data: Any, sample_rank: int | None = None, label: Labelling = without_weight
+    ) -> None:
+        self.data, self.label = data, label
+        self.first = next(iter(self._elements()), None)
+        if self.first is None:
             raise InputError(f"This {type(data).__name__} yields nothing.")
-        self.batched = _is_batch(as_row(first), sample_rank)
+        self.batched = _is_batch(as_row(self.first), sample_rank)
 
     def __iter__(self) -> Iterator[Row]:
         for element in self._elements():
-            row = as_row(element)
-            yield from unstack(row) if self.batched else [row]
+            yield from self.rows_of(element)
+
+    def rows_of(self, element: Any) -> list[Row]:
+        row = _weighted_row(element, self.batched)
+        return [(x, self.label(y)) for x, y in (unstack(row) if self.batched else [row])]
+
+    def skip_pass(self) -> None:
+        """Let a data set that reshuffles itself do so, as if it had been read."""
+        if isinstance(self.data, keras.utils.PyDataset):
+            self.data.on_epoch_begin()
+            self.data.on_epoch_end()
+        else:
+            next(iter(self.data))
 
     @property
     def is_endless(self) -> bool:
@@ -158,69 +202,6 @@ class Stream:
         self.data.on_epoch_end()
 
 
-class Side:
-    """The pooled domains of one side, each sample drawn once in every pass."""
-
-    def __init__(self, parts: Sequence[Table | Stream], shuffle: bool, seed: Seed) -> None:
-        self.parts, self.shuffle, self.seed = parts, shuffle, seed
-        self._sizes = [p.count() if isinstance(p, Stream) else len(p) for p in parts]
-        if 0 in self._sizes:
-            raise InputError("A domain is empty.")
-        if None in self._sizes and len(parts) > 1:
-            raise InputError("An endless data set cannot be pooled with others: drop its repeat().")
-        self._ends = np.cumsum([size or 0 for size in self._sizes])
-        self.size = int(self._ends[-1]) or None
-        self._order = lru_cache(maxsize=2)(self._new_order)
-        self._streams: dict[int, Iterator[Row]] = {}
-
-    def batch(self, step: int, batch_size: int, share: Share = WHOLE) -> Row:
-        """The batch of this step. A table always gives the same rows; a stream gives its next."""
-        if step == 0 or not self._streams:
-            parts = enumerate(self.parts)
-            self._streams = {i: self._cycle(p) for i, p in parts if isinstance(p, Stream)}
-        own = share.rows(batch_size)
-        if self.size is None:
-            return stack(list(itertools.islice(self._streams[0], batch_size))[own])
-        passes, places = np.divmod(np.arange(step * batch_size, (step + 1) * batch_size), self.size)
-        spanned = range(passes[0], passes[-1] + 1)
-        indices = np.concatenate([self._order(each)[places[passes == each]] for each in spanned])
-        owners = np.searchsorted(self._ends, indices, side="right")
-        pieces, before = [], 0
-        for owner in np.unique(owners).tolist():
-            part, wanted = self.parts[owner], indices[owners == owner]
-            kept = slice(max(own.start - before, 0), max(own.stop - before, 0))
-            before += len(wanted)
-            if isinstance(part, Stream):
-                rows = list(itertools.islice(self._streams[owner], len(wanted)))[kept]
-                pieces += [stack(rows)] if rows else []
-            elif len(wanted[kept]):
-                wanted, seed = (
-                    wanted[kept] - self._ends[owner] + len(part),
-                    (*self.seed, step, owner),
-                )
-                pieces.append(
-                    part.take_bytes(wanted, seed, kept.start)
-                    if isinstance(part, FileTable)
-                    else part.take(wanted, seed)
-                )
-        return pieces[0] if len(pieces) == 1 else _join(pieces, np.concatenate)
-
-    def _new_order(self, passes: int) -> Array:
-        size = int(self._ends[-1])
-        rng = np.random.default_rng([*self.seed, passes])
-        return rng.permutation(size) if self.shuffle else np.arange(size)
-
-    def _cycle(self, stream: Stream) -> Iterator[Row]:
-        rng = np.random.default_rng(self.seed)
-        while True:
-            buffer: list[Row] = []
-            for row in stream:
-                buffer.append(row)
-                if not self.shuffle or len(buffer) == SHUFFLE_BUFFER:
-                    yield buffer.pop(int(rng.integers(len(buffer))))
-            yield from (buffer[i] for i in rng.permutation(len(buffer)))
-
-
 def evenly_spaced(count: int, limit: int) -> Array:
     """The indices of all of `count` rows, or of `limit` rows from all over."""
     return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
@@ -231,16 +212,20 @@ def shuffled_rows(table: Table) -> Iterator[Row]:
         yield from unstack(table.take(np.array([index]), (0,)))
 
 
-def to_array(value: Any) -> Array:
-    if keras.ops.is_tensor(value):
-        return keras.ops.convert_to_numpy(value)
-    return np.asarray(value)
-
-
 def as_row(element: Any) -> Row:
     """`x`, `(x,)`, `(x, y)` or `(x, y, weight)` as NumPy inputs and a label or None."""
     inputs, *rest = element if isinstance(element, tuple | list) else (element,)
-    return keras.tree.map_structure(to_array, inputs), to_array(rest[0]) if rest else None
+    return map_inputs(to_array, inputs), to_array(rest[0]) if rest else None
+
+
+def _weighted_row(element: Any, batched: bool = False) -> Row:
+    """As in Keras, a third part is the weight, unless it cannot be: a path, say, or a vector."""
+    inputs, label = as_row(element)
+    if isinstance(element, tuple | list) and len(element) == 3:
+        weight, shape = to_array(element[2]), (length((inputs, label)),) if batched else ()
+        if weight.dtype.kind in "biuf" and weight.shape in (shape, (*shape, 1)):
+            return inputs, Weighted(label, weight.reshape(shape))
+    return inputs, label
 
 
 def length(batch: Row) -> int:
@@ -248,23 +233,38 @@ def length(batch: Row) -> int:
 
 
 def stack(rows: Sequence[Row]) -> Row:
-    return _join(rows, np.stack)
+    return join(rows, np.stack)
 
 
 def unstack(batch: Row) -> Iterator[Row]:
-    inputs, labels = batch
     for i in range(length(batch)):
-        row = keras.tree.map_structure(lambda array, i=i: array[i], inputs)
-        yield row, None if labels is None else labels[i]
+        yield keras.tree.map_structure(lambda x, i=i: None if x is None else x[i], batch)
 
 
-def _join(rows: Sequence[Row], join: Callable[[Any], Array]) -> Row:
+def join(rows: Sequence[Row], how: Callable[[Any], Array]) -> Row:
+    """Rows or batches as one. Beside those that have weights, others get a weight of 1."""
     inputs, labels = zip(*rows, strict=True)
     try:
-        joined = keras.tree.map_structure(lambda *arrays: join(arrays), *inputs)
-        return joined, None if any(label is None for label in labels) else join(labels)
+        joined = keras.tree.map_structure(lambda *arrays: how(arrays), *inputs)
+        if any(label is None for label in labels):
+            return joined, None
+        plain = how([without_weight(label) for label in labels])
     except ValueError as error:
-        raise InputError(f"The samples of one side must have one shape: {error}") from error
+        raise InputError(
+            f"The samples of one side must have one shape, and so must its labels: {error}. Resize "
+            "images to one size, and pad sequences to one length."
+        ) from error
+    if not any(isinstance(label, Weighted) for label in labels):
+        return joined, plain
+    rank = int(how is not np.stack)
+    weights = [
+        y.weights if isinstance(y, Weighted) else np.ones(np.shape(y)[:rank]) for y in labels
+    ]
+    return joined, Weighted(plain, how(weights))
+
+
+def _dense(rows: Any) -> Array:
+    return rows.toarray() if hasattr(rows, "toarray") else rows
 
 
 def _is_batch(row: Row, sample_rank: int | None) -> bool:

@@ -1,11 +1,18 @@
 """Reads `tfds:NAME/CONFIG:SPLIT`. The only input that needs TensorFlow."""
 
+import importlib
 import os
+import re
 from collections.abc import Iterator
 
 from keras_vda.errors import InputError
 
 TFDS_PREFIX = "tfds:"
+# What protobuf says when it is too old or too new for the code that uses it.
+CLASH = re.compile(
+    r"gencode|google[./]protobuf|Descriptors cannot|GetPrototype|FieldDescriptor' object has no",
+    re.IGNORECASE,
+)
 
 
 def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[str] | None]:
@@ -17,8 +24,11 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
     try:
         import tensorflow  # noqa: F401  (TFDS would miss it only later)
         import tensorflow_datasets as tfds
-    except ImportError as error:
-        raise InputError(f"{address} needs tensorflow and tensorflow-datasets.") from error
+
+        if not hasattr(tfds, "builder"):  # it logs a failure of its own import, and goes on
+            importlib.import_module("tensorflow_datasets.public_api")
+    except Exception as error:  # protobuf's errors are no ImportErrors
+        raise _clash(address, error) or _unimportable(address, error) from error
     try:
         builder = tfds.builder(name, data_dir=os.environ.get("TFDS_DATA_DIR"))
         builder.download_and_prepare()
@@ -29,9 +39,8 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
         decoders = {image_key: tfds.decode.SkipDecoding()}
         dataset = builder.as_dataset(split + bracket + rows, decoders=decoders)
     except Exception as error:  # builders raise whatever their sources do
-        reason = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"Cannot load {address}: {reason}\n"
+        raise _clash(address, error) or InputError(
+            f"Cannot load {address}: {_first_line(error)}\n"
             "TFDS looks in TFDS_DATA_DIR, or else in ~/tensorflow_datasets."
         ) from error
     names = builder.info.features[label_key].names if label_key else None
@@ -40,6 +49,31 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
         for row in dataset.as_numpy_iterator()
     )
     return examples, names
+
+
+def _clash(address: str, error: BaseException | None) -> InputError | None:
+    """TFDS imports its generated protobuf code late, and wraps what goes wrong there."""
+    if error is None:
+        return None
+    if not CLASH.search(str(error)):
+        return _clash(address, error.__cause__ or error.__context__)
+    return InputError(
+        f"Cannot load {address}: the installed protobuf does not fit the code that TensorFlow or "
+        f"TFDS was generated with. {_first_line(error)}\n"
+        "Install versions that fit each other: pip install --upgrade protobuf tensorflow "
+        "tensorflow-metadata tensorflow-datasets googleapis-common-protos"
+    )
+
+
+def _unimportable(address: str, error: Exception) -> InputError:
+    return InputError(
+        f"{address} needs TensorFlow and TFDS, which do not import: {_first_line(error)}\n"
+        "Install them: pip install --upgrade tensorflow tensorflow-datasets importlib-resources"
+    )
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0]
 
 
 def _feature(features: dict[str, object], kind: type, usual_key: str) -> str | None:

@@ -35,6 +35,15 @@ def cross_entropy(labels: Tensor, logits: Tensor) -> Tensor:
     return -ops.sum(label_distribution(labels, logits) * ops.log_softmax(logits), axis=-1)
 
 
+def safe_log(probabilities: Tensor) -> Tensor:
+    return ops.log(ops.maximum(probabilities, 1e-30))
+
+
+def log_odds(probability: Tensor) -> Tensor:
+    """The inverse of the sigmoid."""
+    return safe_log(probability) - ops.log(ops.maximum(1 - probability, keras.config.epsilon()))
+
+
 def confidence(logits: Tensor) -> Tensor:
     """The top probability of each row, without gradient."""
     return ops.stop_gradient(ops.max(ops.softmax(logits), axis=-1))

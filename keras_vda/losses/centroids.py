@@ -14,7 +14,8 @@ class CentroidAlignment(LossLayer):
     """The mean squared distance between each class's moving centroids in the two domains.
 
     Target rows count for their top class. A class that is absent from a batch keeps its centroid.
-    Centroids start at zero and are stored only when `training` is true.
+    Centroids start at zero and are stored only when `training` is true. Source rows count by
+    their `source_weights`, if any.
 
     >>> source, labels = np.array([[1.0], [3.0]]), np.array([0, 1])
     >>> target, logits = np.array([[1.0], [1.0]]), np.array([[1.0, 0], [0, 1]])
@@ -46,8 +47,11 @@ class CentroidAlignment(LossLayer):
         target: Tensor,
         target_logits: Tensor,
         training: bool | None = None,
+        source_weights: Tensor | None = None,
     ) -> Tensor:
         source_members = label_distribution(source_labels, target_logits)
+        if source_weights is not None:
+            source_members = source_members * source_weights[:, None]
         target_members = label_distribution(ops.argmax(target_logits, axis=-1), target_logits)
         source_centroids = self._moved(self.source_centroids, source, source_members)
         target_centroids = self._moved(self.target_centroids, target, target_members)

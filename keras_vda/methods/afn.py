@@ -16,7 +16,7 @@ class AFN(Method):
     """Lets the features of both domains grow, step by step.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         weight: Multiplies the norm term.
         growth: How much larger each norm is asked to be.
         joint_pass: Off, as in the authors' code.

@@ -2,27 +2,26 @@
 
 import inspect
 from collections.abc import Iterable
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, Self
 
 import keras
-import numpy as np
 from keras import ops
 
 from keras_vda.common import Config, Tensor, serializable
-from keras_vda.data.pairing import Pairs
-from keras_vda.distribution.feeding import distributed_input, refuse_distributed_torch
+from keras_vda.data.plain import is_pair, source_of
 from keras_vda.distribution.replicas import divided_pass, replica_count
-from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError, check_switch
-from keras_vda.losses.base import cross_entropy, label_distribution
-from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
+from keras_vda.losses.base import cross_entropy, label_distribution, log_odds, safe_log
+from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD, loss_scaled
+from keras_vda.methods.paired_model import PairedModel, unpaired
 from keras_vda.methods.regularizers import Regularizer, as_regularizers
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.methods.train_step import TRAIN_STEPS, Logs
 from keras_vda.networks.batch_norm import fused_batch_norm
-from keras_vda.networks.surgery import FeatureTap, ends_in_softmax, feature_tap, policies_within
+from keras_vda.networks.readout import Readout
+from keras_vda.networks.signature import symbolic_rows
+from keras_vda.networks.surgery import policies_within
 
 
 class _TermMeans:
@@ -35,17 +34,20 @@ class _TermMeans:
 @serializable
 def probability_cross_entropy(labels: Tensor, probabilities: Tensor) -> Tensor:
     """The default loss of `evaluate`; labels are indices or one-hot."""
-    return -ops.sum(label_distribution(labels, probabilities) * _log(probabilities), axis=-1)
+    if probabilities.shape[-1] == 1:
+        probabilities = ops.concatenate([1 - probabilities, probabilities], axis=-1)
+    return -ops.sum(label_distribution(labels, probabilities) * safe_log(probabilities), axis=-1)
 
 
-class Method(keras.Model):
+class Method(PairedModel):
     """Trains `network` on paired batches, and predicts class probabilities.
 
     A subclass implements `loss_terms`; this class differentiates, applies and logs them. If it
     keeps its constructor's arguments under their own names, it needs no `get_config`.
 
     Args:
-        network: A Keras model that returns logits. It is trained in place.
+        network: A Keras model that returns logits, or ends in a softmax or a sigmoid. It is
+            trained in place.
         joint_pass: Run both domains as one batch, so that batch norm sees them together, rather
             than one after the other.
         regularizers: `"mcc"`, `"minent"`, `"bsp"` or one of `vda.regularizers`, or a list of them.
@@ -69,17 +71,8 @@ class Method(keras.Model):
         self.network = network
         self.joint_pass = joint_pass
         self.regularizers = as_regularizers(regularizers)
-        self._taps: list[FeatureTap] = []
+        self._readouts: list[Readout] = []
         self._term_means = _TermMeans()
-        # A variable, because a compiled step would not see a Python number change.
-        self.step = self.add_weight(
-            shape=(),
-            dtype="int",
-            initializer="zeros",
-            trainable=False,
-            aggregation="only_first_replica",
-            name="step",
-        )
 
     # What a method defines.
 
@@ -111,16 +104,20 @@ class Method(keras.Model):
 
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
         """The outputs of `networks[member]`."""
-        network = self.networks[member]
+        network, readout = self.networks[member], self._readouts[member]
 
         def forward(rows: Tensor) -> list[Tensor]:
             with fused_batch_norm(network, rows):
-                if not self._taps:
-                    return [ops.cast(network(rows, training=training), "float32")]
-                features, logits = self._taps[member](rows, training)
-            return [ops.cast(logits, "float32"), ops.cast(features, "float32")]
+                if not self._needs_features:
+                    return [readout.logits(rows, training)]
+                features, logits = readout.features_and_logits(rows, training)
+            return [logits, features]
 
         return Outputs(*divided_pass(forward, network, inputs))
+
+    def readout(self, network: keras.Model) -> Readout:
+        """What gives the logits and features of one of `networks`, once the method is built."""
+        return next(each for each in self._readouts if each.network is network)
 
     def run_both(self, batch: Batch) -> tuple[Outputs, Outputs]:
         """The outputs for the source and for the target."""
@@ -142,11 +139,14 @@ class Method(keras.Model):
         else:
             loss = keras.losses.get(loss)
             outputs = logits if getattr(loss, "from_logits", False) else ops.softmax(logits)
+            labels, outputs = batch.labels, self._as_network(outputs)
+            if self.units == 1:
+                labels = ops.cast(ops.reshape(labels, (-1, 1)), "float32")
             if isinstance(loss, keras.Loss):
                 # Keras divides a mean among the replicas, and so does the train step.
                 undivided = 1 if loss.reduction == "sum" else replica_count()
-                return undivided * loss(batch.labels, outputs, batch.weights)
-            rows = loss(batch.labels, outputs)
+                return undivided * loss(labels, outputs, batch.weights)
+            rows = loss(labels, outputs)
         return ops.mean(rows if batch.weights is None else rows * batch.weights)
 
     # Keras's side.
@@ -161,11 +161,19 @@ class Method(keras.Model):
     ) -> Any:
         """Probabilities (of the source, for a pair); with `labels`, the terms of that `update`."""
         if labels is None:
-            inputs = inputs["source"] if is_pair(inputs) else inputs
-            logits = [ops.cast(net(inputs, training=training), "float32") for net in self.voters]
-            return sum(ops.softmax(each) for each in logits) / len(logits)
+            inputs = source_of(inputs)
+            logits = [self.readout(net).logits(inputs, training) for net in self.voters]
+            return self._as_network(sum(ops.softmax(each) for each in logits) / len(logits))
         # Within one call, Keras keeps what every pass contributes through `add_loss`.
         return self._terms_of(update, Batch(inputs["source"], labels, inputs["target"], weights))
+
+    def _as_network(self, by_class: Tensor) -> Tensor:
+        """A network with one unit speaks of the second class alone."""
+        return by_class[:, 1:] if self.units == 1 else by_class
+
+    @property
+    def _needs_features(self) -> bool:
+        return self.uses_features or any(each.uses_features for each in self.regularizers)
 
     def _terms_of(self, update: int, batch: Batch) -> tuple[Any, ...]:
         if update:
@@ -179,21 +187,14 @@ class Method(keras.Model):
 
     def build(self, input_shape: Any) -> None:
         """Trace `loss_terms` once, to create the method's weights and learn its terms' names."""
-        shape = input_shape["source"] if is_pair(input_shape) else input_shape
-        rows = keras.tree.map_shape_structure(lambda s: keras.KerasTensor((2, *s[1:])), shape)
-        if declared := getattr(self.network, "inputs", None):
-            typed = zip(keras.tree.flatten(rows), declared, strict=False)
-            flat = [keras.KerasTensor(row.shape, like.dtype) for row, like in typed]
-            rows = keras.tree.pack_sequence_as(rows, flat)
-        logits = self.network(rows)
-        if not isinstance(logits, keras.KerasTensor) or logits.ndim != 2 or logits.shape[1] < 2:
-            raise InputError(
-                f"The network must return one logit for each of two or more classes; got {logits}."
-            )
-        self.num_classes = logits.shape[1]
+        shape = source_of(input_shape)
+        self._readouts = [
+            Readout(network, shape, self._needs_features) for network in self.networks
+        ]
+        self.units = self._readouts[0].units
+        self.num_classes = max(self.units, 2)
         self.build_parts(self.num_classes)
-        if self.uses_features or any(each.uses_features for each in self.regularizers):
-            self._taps = [feature_tap(network) for network in self.networks]
+        rows = symbolic_rows(self.network, shape)
         labels = keras.KerasTensor((2,), "int32")
         traced = [_Trace(self, 0)(rows, labels)]
         for update in range(len(self.later_updates())):
@@ -207,9 +208,8 @@ class Method(keras.Model):
         """As in Keras. The defaults are the paper's optimiser, cross-entropy and accuracy."""
         optimizer = keras.optimizers.get(optimizer or self.default_optimizer())
         policies = {*policies_within(self.network), keras.config.dtype_policy().name}
-        needs_scaling = "mixed_float16" in policies and kwargs.get("auto_scale_loss", True)
-        if needs_scaling and not isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
-            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        if "mixed_float16" in policies and kwargs.get("auto_scale_loss", True):
+            optimizer = loss_scaled(optimizer)
         super().compile(
             optimizer=optimizer,
             loss=probability_cross_entropy if loss is None else loss,
@@ -226,35 +226,8 @@ class Method(keras.Model):
         training: bool = True,
     ) -> Tensor:
         if getattr(self.loss, "from_logits", False):
-            y_pred = _log(y_pred)
+            y_pred = log_odds(y_pred) if self.units == 1 else safe_log(y_pred)
         return super().compute_loss(x, y, y_pred, sample_weight, training)
-
-    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
-        """As in Keras. A `vda.pair` goes on from the batch of this model's `step`."""
-        refuse_distributed_torch()
-        strategy = self.distribute_strategy
-        check_steps_per_execution(strategy, self.steps_per_execution)
-        if isinstance(x, np.ndarray):
-            raise _unpaired()
-        if not isinstance(x, Pairs):
-            return super().fit(x, *args, **kwargs)
-        if not self.built:
-            with strategy.scope() if strategy else nullcontext():
-                self.build(keras.tree.map_structure(np.shape, x.at_step(0)[0]))
-        x.check_labels(self.num_classes)
-        kwargs["steps_per_epoch"] = kwargs.get("steps_per_epoch") or len(x)
-        kwargs["shuffle"] = False  # the pair does its own
-        batches = partial(x.endless, int(self.step.numpy()))
-        weighted = kwargs.get("class_weight") is not None
-        with distributed_input(batches, x.batch_size, strategy, weighted) as data:
-            return super().fit(data, *args, **kwargs)
-
-    @property
-    def distribute_strategy(self) -> Any:
-        """The `tf.distribute` strategy that the model was made under; None on other backends."""
-        if keras.backend.backend() != "tensorflow":
-            return None
-        return usable_by_keras(super().distribute_strategy)
 
     def train_step(self, *state_and_data: Any) -> Any:
         step = TRAIN_STEPS[keras.backend.backend()]
@@ -268,7 +241,7 @@ class Method(keras.Model):
     def _objective(self, update: int, updates: int, data: Any) -> tuple[Tensor, Any]:
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         if not is_pair(inputs) or labels is None:
-            raise _unpaired()
+            raise unpaired()
         inputs = keras.tree.map_structure(_bytes_as_floats, inputs)
         if weights is not None:
             weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
@@ -289,7 +262,7 @@ class Method(keras.Model):
         loss = sum([*losses.values(), *penalties])
         count = ops.shape(labels)[0]
         next(m for m in self.metrics if m.name == "loss").update_state(loss, count)
-        logs = self.compute_metrics(inputs, labels, ops.softmax(logits), weights)
+        logs = self.compute_metrics(inputs, labels, self._as_network(ops.softmax(logits)), weights)
         for name, mean in self._term_means.by_name.items():
             mean.update_state(terms[name], count)
             logs[name] = mean.result()
@@ -326,21 +299,6 @@ class Method(keras.Model):
         if self.built:
             self.optimizer.build(self.trainable_variables)
 
-    def save_own_variables(self, store: Any) -> None:
-        store["step"] = self.step.numpy()
-        # Keras leaves these out, and dropout would start its sequence again after a load.
-        store["random_states"] = np.array([v.numpy() for v in self._random_states()], "int64")
-
-    def load_own_variables(self, store: Any) -> None:
-        self.step.assign(np.asarray(store["step"]))
-        saved = np.asarray(store["random_states"])
-        for variable, value in zip(self._random_states(), saved, strict=True):
-            variable.assign(value.astype(variable.dtype))
-
-    def _random_states(self) -> list[keras.Variable]:
-        weights = {id(weight) for weight in self.weights}
-        return [variable for variable in self.variables if id(variable) not in weights]
-
 
 class _Trace(keras.Operation):
     """Lets Keras run `loss_terms` on shapes alone."""
@@ -363,33 +321,16 @@ def default_arguments(cls: type, base: type) -> Config:
     return {name: value for name, value in defaults.items() if name != "regularizers"}
 
 
-def is_pair(inputs: Any) -> bool:
-    return isinstance(inputs, dict) and set(inputs) == {"source", "target"}
-
-
 def check_network(network: Any) -> None:
     if isinstance(network, Method):
         raise InputError(
             f"Expected a network; got a {type(network).__name__}. Pass its `.network`."
         )
     if not isinstance(network, keras.Model):
-        raise InputError(f"The network must be a keras.Model that returns logits; got {network!r}.")
-    if ends_in_softmax(network):
-        raise InputError("The network must return logits. Remove the softmax from its last layer.")
-
-
-def _unpaired() -> InputError:
-    return InputError(
-        "`fit` needs both domains: pass `vda.pair((x_source, y_source), x_target)`, or data that "
-        'yields ({"source": xs, "target": xt}, ys).'
-    )
+        raise InputError(f"The network must be a keras.Model; got {network!r}.")
 
 
 def _bytes_as_floats(inputs: Tensor) -> Tensor:
     """Pixels travel to the device as bytes, a quarter of their size."""
     is_bytes = keras.backend.standardize_dtype(inputs.dtype) == "uint8"
     return ops.cast(inputs, "float32") if is_bytes else inputs
-
-
-def _log(probabilities: Tensor) -> Tensor:
-    return ops.log(ops.maximum(probabilities, 1e-30))

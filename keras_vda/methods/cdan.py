@@ -18,7 +18,7 @@ class CDAN(DANN):
     """DANN on the outer product of features and predictions.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         entropy_conditioning: The paper's +E: confident rows count more.
         random_width: Project the product to this width; for many classes or wide features.
         **kwargs: `weight`, `ramp_steps` and `discriminator_width`, as in `DANN`.

@@ -16,7 +16,7 @@ class DAN(Method):
     """Minimises the maximum mean discrepancy between the domains' features.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         weight: Multiplies the discrepancy.
         estimator: `"linear"` or `"quadratic"` in the size of the batch.
         joint_pass: Off, as in TLlib.

@@ -19,7 +19,7 @@ class DANN(Method):
     """Learns features from which a discriminator cannot tell the domain.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         weight: Multiplies the adversarial term.
         ramp_steps: The reversed gradient grows from nothing to full strength over this many steps.
             Set it near the length of a shorter run.

@@ -4,10 +4,11 @@ from functools import partial
 from typing import Any
 
 import keras
-from keras import ops
+from keras import layers, ops
 
 from keras_vda import losses
 from keras_vda.common import Tensor, serializable
+from keras_vda.data.plain import source_of
 from keras_vda.distribution.replicas import divided_pass
 from keras_vda.errors import InputError, check_choice, check_count, check_number
 from keras_vda.losses.base import confidence
@@ -17,6 +18,9 @@ from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
 from keras_vda.methods.recomputing import recomputed_if_large
 from keras_vda.methods.terms import Batch, Outputs, Terms
 from keras_vda.methods.train_step import branch
+from keras_vda.networks.graph import layers_of_kind
+from keras_vda.networks.readout import Readout
+from keras_vda.networks.signature import declared_inputs
 from keras_vda.networks.surgery import clone
 
 # Where the paper and its released ("official") code disagree.
@@ -37,6 +41,11 @@ PRESETS = {
     },
 }
 SIDES = ("sd", "td")  # the source-dominant and the target-dominant network, in the history's names
+LOOKUPS = (layers.Embedding, layers.IntegerLookup, layers.CategoryEncoding, layers.Hashing)
+NOT_CONTINUOUS = (
+    "FixBi blends its inputs, so they must be continuous, not tokens or category ids. Give it "
+    "their embeddings, or use a method that does not blend, such as MCC."
+)
 
 
 @serializable
@@ -48,7 +57,7 @@ class FixBi(Method):
     Predictions are the mean of both. `network` is the source-dominant copy; `networks` has both.
 
     Args:
-        network: An already adapted Keras model that returns logits. It is copied, not changed.
+        network: An already adapted Keras model. It is copied, not changed.
         source_ratio: The source's share in the source-dominant network's blend.
         warmup_steps: The number of steps before matching and consistency begin.
         target_ratio: The source's share in the other blend; by default 1 − `source_ratio`.
@@ -98,8 +107,8 @@ class FixBi(Method):
         **kwargs: Any,
     ) -> None:
         check_network(network)
-        if any("float" not in x.dtype and x.dtype != "uint8" for x in _declared_inputs(network)):
-            raise InputError("FixBi blends its inputs, so they must be continuous, not tokens.")
+        if any("float" not in x.dtype and x.dtype != "uint8" for x in declared_inputs(network)):
+            raise InputError(NOT_CONTINUOUS)
         check_number("source_ratio", source_ratio, high=1.0)
         target_ratio = 1.0 - source_ratio if target_ratio is None else target_ratio
         check_number("target_ratio", target_ratio, high=1.0)
@@ -150,6 +159,19 @@ class FixBi(Method):
             return [self.networks[SIDES.index(self.predict_with)]]
         return self.networks
 
+    def check_inputs(self, inputs: Any) -> None:
+        """A network may declare floats, and still look them up."""
+        super().check_inputs(inputs)
+        tables = [x.reshape(len(x), -1) for x in keras.tree.flatten(inputs) if x.ndim <= 2]
+        has_ids = any((x % 1 == 0).all(axis=0).any() for x in tables)
+        if has_ids and list(layers_of_kind(self.network, LOOKUPS)):
+            raise InputError(NOT_CONTINUOUS)
+
+    def build(self, input_shape: Any) -> None:
+        if self.baseline is not None:
+            self._teacher = Readout(self.baseline, source_of(input_shape))
+        super().build(input_shape)
+
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
         """A step has six passes, whose activations may not all fit in memory."""
         forward = partial(super().run, inputs, training, member)
@@ -166,8 +188,8 @@ class FixBi(Method):
         confident, unconfident = self._select(target, thresholds)
         teachers = target
         if self.baseline is not None:
-            teach = partial(self.baseline, training=False)
-            teachers = [ops.cast(divided_pass(teach, self.baseline, batch.target), "float32")] * 2
+            teach = partial(self._teacher.logits, training=False)
+            teachers = [divided_pass(teach, self.baseline, batch.target)] * 2
 
         terms, monitors, blended = {}, {}, []
         for i, (side, ratio) in enumerate(zip(SIDES, self._ratios(), strict=True)):
@@ -232,10 +254,6 @@ class FixBi(Method):
             rate = InversePowerDecay(0.001, decay=10 / max(2 * self.warmup_steps, 1000))
             return PaperSGD(rate, nesterov=False, coupled_decay=5e-3, backbone_rate=1.0)
         return PaperSGD(0.001, nesterov=False, coupled_decay=5e-4, backbone_rate=1.0)
-
-
-def _declared_inputs(network: keras.Model) -> list[keras.KerasTensor]:
-    return getattr(network, "inputs", None) or []
 
 
 def _switch(preset: str, name: str, value: str | None) -> str:

@@ -17,7 +17,7 @@ class MCC(Method):
     """Cross-entropy on the source, plus class confusion on the target.
 
     Args:
-        network: A Keras model that returns logits.
+        network: A Keras model, as in `Method`.
         temperature: Softens the target's predictions before their confusion is measured.
         weight: Multiplies the confusion term.
         reweight: The paper's uncertainty reweighting; off for its ablation.

@@ -11,7 +11,6 @@ from keras_vda.losses import ClassBalance, ClassifierDiscrepancy
 from keras_vda.methods.base import Method
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.networks.heads import build_rival
-from keras_vda.networks.surgery import last_layer
 
 
 @serializable
@@ -22,7 +21,7 @@ class MCD(Method):
     Each step makes 2 + `feature_updates` updates, and the optimiser counts every one.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         weight: Multiplies the discrepancy.
         balance_weight: Multiplies a term that favours even class shares on the target.
         feature_updates: How often the features answer each move of the classifiers.
@@ -60,7 +59,8 @@ class MCD(Method):
         return self._terms(batch)[0]
 
     def later_updates(self) -> list[Update]:
-        classifiers = [*last_layer(self.network).trainable_weights, *self.rival.trainable_weights]
+        last_layer = self.readout(self.network).last_layer
+        classifiers = [*last_layer.trainable_weights, *self.rival.trainable_weights]
         taken = {id(weight) for weight in classifiers}
         features = [weight for weight in self.trainable_weights if id(weight) not in taken]
         if not features:

@@ -19,7 +19,7 @@ class MDD(Method):
     """Learns features on which no rival can agree with it on the source yet differ on the target.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         weight: Multiplies the disparity term.
         margin: The weight of the source within that term.
         reversal: The full strength of the reversed gradient.

@@ -15,7 +15,7 @@ class MinEnt(Method):
     """Cross-entropy on the source, plus the entropy of the target's predictions.
 
     Args:
-        network: A Keras model that returns logits.
+        network: A Keras model, as in `Method`.
         temperature: Softens the target's predictions before their entropy is measured.
         weight: Multiplies the entropy term.
     """

@@ -16,7 +16,7 @@ class MSTN(DANN):
     """DANN, plus a pull between each class's source and target centroids.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         weight: Multiplies the adversarial term; 0.2 is the authors' 0.1 on each domain's loss.
         centroid_weight: Multiplies the centroid term, which also follows the ramp.
         centroid_momentum: The share of the stored centroid in the updated one.
@@ -46,7 +46,12 @@ class MSTN(DANN):
         self, batch: Batch, source: Outputs, target: Outputs, ramp: Tensor
     ) -> dict[str, Tensor]:
         distance = self.centroids(
-            source.features, batch.labels, target.features, target.logits, training=True
+            source.features,
+            batch.labels,
+            target.features,
+            target.logits,
+            training=True,
+            source_weights=batch.weights,
         )
         terms = super().alignment_terms(batch, source, target, ramp)
         return terms | {"centroid_loss": self.centroid_weight * ramp * distance}

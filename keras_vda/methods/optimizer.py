@@ -1,7 +1,7 @@
 """The papers' optimiser and learning-rate schedule."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -29,20 +29,27 @@ class InversePowerDecay(keras.optimizers.schedules.LearningRateSchedule):
 
 
 @dataclass
-class _Trained:
-    """Holds the model's variables where Keras will not take them for the optimiser's own."""
+class _Untracked:
+    """Holds variables where Keras will not take them for the optimiser's own."""
 
-    variables: list[keras.Variable]
+    trained: list[keras.Variable] = field(default_factory=list)
+    set_rate: keras.Variable | None = None  # replaces a schedule once it is not negative
+    is_rate_set: bool = False
+
+
+# On torch, Keras swaps SGD for a class that updates all weights at once, but not its subclasses.
+_BackendSGD: Any = type(keras.optimizers.SGD.__new__(keras.optimizers.SGD))
 
 
 @serializable
-class PaperSGD(keras.optimizers.SGD):
+class PaperSGD(_BackendSGD):
     """SGD with PyTorch's coupled weight decay, and a lower rate for a `Classifier`'s backbone.
 
     Keras's `weight_decay` bypasses the momentum, which makes the same number ten times weaker.
 
     Args:
-        learning_rate: The rate, or schedule, of everything but the backbone.
+        learning_rate: The rate, or schedule, of everything but the backbone. Setting a number, as
+            `ReduceLROnPlateau` and `LearningRateScheduler` do, ends a schedule.
         momentum: As in `keras.optimizers.SGD`.
         nesterov: As in `keras.optimizers.SGD`.
         coupled_decay: This multiple of each weight is added to its gradient.
@@ -65,31 +72,65 @@ class PaperSGD(keras.optimizers.SGD):
         self.coupled_decay = coupled_decay
         self.backbone_rate = backbone_rate
         self.clip_norm = clip_norm
-        self._trained = _Trained([])
+        self._held = _Untracked()
+        if isinstance(learning_rate, keras.optimizers.schedules.LearningRateSchedule):
+            self._held.set_rate = keras.Variable(
+                -1.0,
+                dtype="float32",
+                trainable=False,
+                aggregation="only_first_replica",
+                name="set_rate",
+            )
+
+    @property
+    def learning_rate(self) -> Tensor:
+        if self._held.set_rate is None:
+            return super().learning_rate
+        set_rate = ops.convert_to_tensor(self._held.set_rate)
+        return ops.where(set_rate < 0, super().learning_rate, set_rate)
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        if self._held.set_rate is not None:
+            self._held.set_rate.assign(-1.0 if callable(rate) else rate)
+            self._held.is_rate_set = not callable(rate)
+        if self._held.set_rate is None or callable(rate):
+            _BackendSGD.learning_rate.fset(self, rate)
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        """A rate is part of the state only once it is set. JAX then compiles the step again."""
+        return super().variables + [self._held.set_rate] * self._held.is_rate_set
+
+    def load_own_variables(self, store: Any) -> None:
+        self.expect_variables(len(store.keys()))
+        super().load_own_variables(store)
+
+    def expect_variables(self, count: int) -> None:
+        """Prepare to load a state, whose size tells whether its rate was set."""
+        if self._held.set_rate is not None:
+            self._held.set_rate.assign(-1.0)
+            self._held.is_rate_set = count == len(super().variables) + 1
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
-        self._trained.variables = list(variables)
+        self._held.trained = list(variables)
         super().build(variables)
 
     def apply(
         self, grads: Sequence[Tensor], trainable_variables: Sequence[keras.Variable] | None = None
     ) -> None:
-        variables = self._trained.variables if trainable_variables is None else trainable_variables
+        variables = self._held.trained if trainable_variables is None else trainable_variables
         grads = [None if grad is None else ops.convert_to_tensor(grad) for grad in grads]
         # Keras divides by the static loss scale only after this method.
         # Likewise, it sums the replicas' gradients only then, so each adds its share of the decay.
         scale = (self.loss_scale_factor or 1.0) / replica_count()
         if self.clip_norm is not None:
             grads = _clipped(evenly_shared(grads), self.clip_norm * scale)
-        grads = [self._adjusted(g, v, scale) for g, v in zip(grads, variables, strict=True)]
-        super().apply(grads, trainable_variables)
-
-    def _adjusted(self, gradient: Tensor, variable: keras.Variable, scale: float) -> Tensor:
-        if gradient is None:
-            return None
-        gradient = gradient + self.coupled_decay * scale * variable
+        pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None]
         # SGD is linear in the gradient, so scaling that is the same as scaling the rate.
-        return gradient * self.backbone_rate if hasattr(variable, "in_backbone") else gradient
+        rates = [self.backbone_rate if hasattr(v, "in_backbone") else 1.0 for _, v in pairs]
+        adjusted = iter(_adjusted(pairs, self.coupled_decay * scale, rates))
+        super().apply([g if g is None else next(adjusted) for g in grads], trainable_variables)
 
     def get_config(self) -> Config:
         return super().get_config() | {
@@ -97,6 +138,40 @@ class PaperSGD(keras.optimizers.SGD):
             "backbone_rate": self.backbone_rate,
             "clip_norm": self.clip_norm,
         }
+
+
+@serializable
+class LossScaledPaperSGD(keras.optimizers.LossScaleOptimizer):
+    """Keras loads this state, which includes the inner optimiser's, before that one's own."""
+
+    def load_own_variables(self, store: Any) -> None:
+        own = len(self.variables) - len(self.inner_optimizer.variables)
+        self.inner_optimizer.expect_variables(len(store.keys()) - own)
+        super().load_own_variables(store)
+
+
+def loss_scaled(optimizer: keras.Optimizer) -> keras.Optimizer:
+    if isinstance(optimizer, keras.optimizers.LossScaleOptimizer):
+        return optimizer
+    if isinstance(optimizer, PaperSGD):
+        return LossScaledPaperSGD(optimizer)
+    return keras.optimizers.LossScaleOptimizer(optimizer)
+
+
+def _adjusted(
+    pairs: list[tuple[Tensor, keras.Variable]], decay: float, rates: list[float]
+) -> list[Tensor]:
+    """(gradient + decay × weight) × rate for each pair; on torch, in three calls for all."""
+    if keras.backend.backend() != "torch" or not pairs:
+        decayed = zip((grad + decay * weight for grad, weight in pairs), rates, strict=True)
+        return [grad if rate == 1 else grad * rate for grad, rate in decayed]
+    import torch
+
+    with torch.no_grad():
+        decays = torch._foreach_mul([weight.value for _, weight in pairs], decay)
+        torch._foreach_add_(decays, [grad for grad, _ in pairs])
+        torch._foreach_mul_(decays, rates)
+    return list(decays)
 
 
 def _clipped(grads: list[Tensor], limit: float) -> list[Tensor]:

@@ -18,7 +18,7 @@ class PADA(DANN):
     """DANN in which each source class counts as much as the target seems to hold it.
 
     Args:
-        network: A Keras model that returns logits. Its features are what enters its last layer.
+        network: A Keras model, as in `Method`. Its features are what enters its last layer.
         refresh_steps: The class weights are renewed from the predictions of this many steps.
         class_temperature: Sharpens those predictions.
         **kwargs: `weight`, `ramp_steps` and `discriminator_width`, as in `DANN`.
@@ -42,8 +42,12 @@ class PADA(DANN):
         refresh = ops.equal(ops.mod(self.step + 1, self.refresh_steps), 0)
         by_class = self.class_weights(target.logits, refresh)
         by_row: Tensor = ops.sum(label_distribution(batch.labels, source.logits) * by_class, axis=1)
+        scale = 1.0
+        if batch.weights is not None:  # a row of weight zero must not count in the mean either
+            scale = ops.mean(batch.weights)
+            by_row = by_row * batch.weights / ops.maximum(scale, 1e-12)
         mean, ramp = ops.maximum(ops.mean(by_row), 1e-12), self.ramp()
-        weights = by_row / mean if batch.weights is None else batch.weights * by_row / mean
+        weights = scale * by_row / mean
         domain = self.adversary(
             source.features,
             target.features,

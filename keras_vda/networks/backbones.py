@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,9 @@ import numpy as np
 
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError, check_count
+from keras_vda.networks.lambdas import without_lambdas
 from keras_vda.networks.positions import at_image_size
+from keras_vda.networks.tops import without_top
 
 BACKBONES = {
     "dinov2-small": "hf://facebook/dinov2-small",
@@ -30,7 +33,7 @@ CLASS_TOKEN_FAMILIES = ("DINO", "ViTBackbone", "DeiT")
 
 
 def load_backbone(
-    backbone: str | os.PathLike[str] | keras.Model, image_size: int = 224
+    backbone: str | os.PathLike[str] | keras.Model, image_size: int = 224, include_top: bool = False
 ) -> keras.Model:
     """A model that returns one feature vector for each input.
 
@@ -39,10 +42,12 @@ def load_backbone(
             file, or a Keras model. The last two must do their own normalisation; their feature maps
             or tokens are pooled.
         image_size: The side of the square images, unless a Keras model fixes its own input.
+        include_top: Take a Keras model as it is. Otherwise it loses a final softmax or sigmoid and
+            the layer that feeds it, and its Lambda layers give way to operations that load again.
     """
     check_count("image_size", image_size)
     if isinstance(backbone, keras.Model):
-        return _with_pooling(backbone, image_size)
+        return _from_model(backbone, image_size, include_top)
     name = os.fspath(backbone)
     address = BACKBONES.get(name.lower(), name)
     if "://" not in address and not Path(address).exists():
@@ -52,7 +57,7 @@ def load_backbone(
         )
     try:
         if address.endswith(".keras"):
-            return _with_pooling(keras.saving.load_model(address, compile=False), image_size)
+            return _from_model(_from_file(address), image_size, include_top)
         return _from_hub(address, image_size)
     except InputError:
         raise
@@ -61,6 +66,18 @@ def load_backbone(
         raise InputError(
             f"Could not load the backbone {address}: {reason}\nCheck the address and the network, "
             "or give --backbone another name (such as resnet50) or a local folder with the weights."
+        ) from error
+
+
+def _from_file(file: str) -> keras.Model:
+    try:
+        return keras.saving.load_model(file, compile=False)
+    except TypeError as error:
+        if not (missing := re.search(r"Could not locate \w+ '(.+?)'", str(error))):
+            raise
+        raise InputError(
+            f"The backbone {file} uses {missing[1]}, of which the file holds only the name. Load "
+            "it in Python with `custom_objects`, and pass the model as the backbone."
         ) from error
 
 
@@ -105,6 +122,13 @@ def _transformers_statistics(address: str) -> dict[str, Any]:
         except huggingface_hub.errors.EntryNotFoundError:
             return {}
     return json.loads(file.read_bytes()) if file.exists() else {}
+
+
+def _from_model(network: keras.Model, image_size: int, include_top: bool) -> keras.Model:
+    network = _with_pooling(network, image_size)
+    if include_top:
+        return network
+    return _with_pooling(without_lambdas(without_top(network)), image_size)
 
 
 def _with_pooling(network: keras.Model, image_size: int) -> keras.Model:

@@ -14,20 +14,11 @@ from keras import ops
 from keras.layers import BatchNormalization
 
 from keras_vda.common import Tensor
+from keras_vda.networks.graph import layers_of_kind
 
 
-def batch_norms(part: object, seen: set[int] | None = None) -> Iterator[keras.Layer]:
-    """By attributes, since only a model lists its layers."""
-    seen = set() if seen is None else seen
-    if not isinstance(part, keras.Layer | dict | list | tuple) or id(part) in seen:
-        return
-    seen.add(id(part))
-    if isinstance(part, BatchNormalization):
-        yield part
-        return
-    content = vars(part) if isinstance(part, keras.Layer) else part
-    for child in list(content.values() if isinstance(content, dict) else content):
-        yield from batch_norms(child, seen)
+def batch_norms(network: keras.Layer) -> Iterator[keras.Layer]:
+    return layers_of_kind(network, BatchNormalization)
 
 
 @contextmanager

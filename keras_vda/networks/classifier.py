@@ -7,6 +7,7 @@ import keras
 
 from keras_vda.common import Config, Tensor, serializable
 from keras_vda.networks.backbones import load_backbone
+from keras_vda.networks.graph import new_inputs
 from keras_vda.networks.heads import build_head
 from keras_vda.networks.positions import freeze_unsaved_weights
 from keras_vda.networks.surgery import feature_tap
@@ -22,6 +23,7 @@ class Classifier(keras.Model):
         image_size: The side of the square input images.
         bottleneck: The width of the head's hidden layer.
         head_style: `"tllib"` or `"official"`; see `build_head`.
+        include_top: Keep a softmax or sigmoid that the backbone ends in, and the layer before it.
     """
 
     def __init__(
@@ -31,15 +33,15 @@ class Classifier(keras.Model):
         image_size: int = 224,
         bottleneck: int = 256,
         head_style: str = "tllib",
+        include_top: bool = False,
         **kwargs: Any,
     ) -> None:
-        body = load_backbone(backbone, image_size)
+        body = load_backbone(backbone, image_size, include_top)
         freeze_unsaved_weights(body)
         for weight in body.weights:
             weight.in_backbone = True  # `PaperSGD` gives these their own rate
         head = build_head(body.outputs[0].shape[-1], num_classes, bottleneck, head_style)
-        inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in body.inputs]
-        inputs = inputs[0] if len(inputs) == 1 else keras.tree.pack_sequence_as(body.input, inputs)
+        inputs = new_inputs(body)
         super().__init__(inputs, head(body(inputs)), **kwargs)
         self.backbone = body
         self.head = head
@@ -67,4 +69,5 @@ class Classifier(keras.Model):
     @classmethod
     def from_config(cls, config: Config) -> Self:
         backbone = keras.saving.deserialize_keras_object(config["backbone"])
-        return cls(**config | {"backbone": backbone})
+        # The saved backbone is the one that the head was trained on, whatever it ends in.
+        return cls(**config | {"backbone": backbone}, include_top=True)

@@ -1,7 +1,7 @@
 """Looks inside, and copies, a user's network."""
 
 import warnings
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -9,6 +9,8 @@ import keras
 
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError
+from keras_vda.networks.graph import layers_within
+from keras_vda.networks.lambdas import with_live_functions
 
 FeatureTap: TypeAlias = Callable[[Tensor, bool | None], tuple[Tensor, Tensor]]
 
@@ -50,20 +52,21 @@ def clone(network: keras.Model, policy: str | None = None) -> keras.Model:
     Args:
         policy: A dtype policy, such as `"mixed_bfloat16"`, for all of the copy's layers.
     """
-    classes = {type(layer).__name__: type(layer) for layer in _layers_within(network)}
+    classes = {type(layer).__name__: type(layer) for layer in layers_within(network)}
     try:
         # While a model loads, Keras would answer an id with the object of an earlier copy.
         config = config_without(network, {"shared_object_id", "compile_config"})
         config = _with_policy(config, policy) if policy else config
-        # The description comes from a live object, so its Lambda layers are the caller's own.
-        copy = keras.saving.deserialize_keras_object(config, classes, safe_mode=False)
+        config, functions = with_live_functions(config, network)
+        # The description comes from a live object, so any code in it is the caller's own.
+        copy = keras.saving.deserialize_keras_object(config, classes | functions, safe_mode=False)
         for new, old in zip(copy.weights, network.weights, strict=True):
             new.assign(old.numpy())
             new.trainable = old.trainable
     except (NotImplementedError, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot copy the network {network.name}: like a model to be saved, it needs a working "
-            f"`get_config`, and its custom functions must be registered. Keras says: {error}"
+            f"`get_config`. Keras says: {error}"
         ) from error
     return copy
 
@@ -104,22 +107,8 @@ def _with_policy(part: Any, policy: str) -> Any:
 
 
 def policies_within(network: keras.Layer) -> set[str]:
-    return {layer.dtype_policy.name for layer in _layers_within(network)}
+    return {layer.dtype_policy.name for layer in layers_within(network)}
 
 
 def last_layer(network: keras.Layer) -> keras.Layer:
     return last_layer(network.layers[-1]) if isinstance(network, keras.Model) else network
-
-
-def ends_in_softmax(network: keras.Layer) -> bool:
-    """A subclassed model may call its layers in any order, so it gets the benefit of the doubt."""
-    if isinstance(network, keras.Sequential) or getattr(network, "outputs", None):
-        return any(map(ends_in_softmax, network.layers[-1:]))
-    activation = getattr(network, "activation", None)
-    return isinstance(network, keras.layers.Softmax) or activation is keras.activations.softmax
-
-
-def _layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
-    yield layer
-    for child in getattr(layer, "layers", ()):
-        yield from _layers_within(child)

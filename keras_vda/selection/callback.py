@@ -7,14 +7,17 @@ from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_vda.common import Array, Config
+from keras_vda.data.arrays import is_text
 from keras_vda.data.domains import read_domain
-from keras_vda.data.pairing import Pairs, open_rows, pair, sample_rank
+from keras_vda.data.opening import open_rows, sample_of
+from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, shuffled_rows, stack
 from keras_vda.errors import InputError
-from keras_vda.networks.surgery import feature_tap
+from keras_vda.networks.readout import Readout
 from keras_vda.selection.evidence import (
     DEFAULT_SCORE,
     MAX_ROWS,
@@ -59,7 +62,7 @@ class LabelFreeScores(keras.callbacks.Callback):
         self._neighbors: Array | None = None
 
     def measure(self, model: keras.Model) -> dict[str, float]:
-        """The scores of a method, or of a network that returns logits."""
+        """The scores of a method, or of a network."""
         return self._evidence(model).scores(self.names)
 
     def neighbors(self, model: keras.Model) -> Array:
@@ -77,13 +80,15 @@ class LabelFreeScores(keras.callbacks.Callback):
         logs.update(self.measure(self.model))
 
     def _evidence(self, model: keras.Model) -> Evidence:
-        taps = [feature_tap(network) for network in getattr(model, "voters", [model])]
+        shape = keras.tree.map_structure(np.shape, self.target.take(np.array([0]), (0,))[0])
+        networks = getattr(model, "voters", [model])
+        taps = [Readout(net, shape, with_features=True).features_and_logits for net in networks]
 
         def observe(batch: Any) -> Observation:
             batch = keras.tree.map_structure(_as_tensor, batch)
             features, logits = zip(*(tap(batch, False) for tap in taps), strict=True)
-            votes = [ops.softmax(ops.cast(each, "float32")) for each in logits]
-            flat = ops.reshape(ops.cast(features[0], "float32"), (len(votes[0]), -1))
+            votes = [ops.softmax(each) for each in logits]
+            flat = ops.reshape(features[0], (len(votes[0]), -1))
             return Observation(*map(ops.convert_to_numpy, (sum(votes) / len(votes), flat)))
 
         neighbors = partial(self.neighbors, model)
@@ -99,8 +104,10 @@ def _held_out_rows(source_val: Any, pairs: Pairs) -> Table | Stream:
         return FileTable(
             domain.paths, domain.indices(pairs.class_names or []), like.size, like.view
         )
-    rows = open_rows(source_val, labelled=True, rank=sample_rank(like))
-    pair(source_val, pairs.at_step(0)[0]["target"], 1, seed=0)  # checks its labels and shapes
+    rank = keras.tree.flatten(sample_of(like)[0])[0].ndim
+    rows = open_rows(source_val, labelled=True, rank=rank, names=pairs.names)
+    checked = rows if isinstance(rows, ArrayTable) else source_val
+    pair(checked, (pairs.at_step(0)[0]["target"],), 1, seed=0)  # for its labels and shapes
     return rows
 
 
@@ -123,5 +130,7 @@ def _as_table(parts: Iterable[Table | Stream]) -> ArrayTable | FileTable:
 
 
 def _as_tensor(array: Any) -> Any:
+    if is_text(array):
+        return ops.convert_to_tensor(array.astype(object), "string")
     is_continuous = array.dtype == "uint8" or array.dtype.kind == "f"
     return ops.convert_to_tensor(array.astype("float32") if is_continuous else array)

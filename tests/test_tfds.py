@@ -1,0 +1,31 @@
+"""TFDS that does not import is blamed on its true cause."""
+
+import sys
+from types import ModuleType
+
+import pytest
+
+import keras_vda as vda
+from keras_vda.data.tfds import read_tfds
+
+CLASH = "Detected incompatible Protobuf Gencode/Runtime versions: gencode 6.31.1 runtime 5.29.5."
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(
+    ("failure", "message"),
+    [
+        (f"Exception({CLASH!r})", r"(?s)runtime 5\.29\.5.*pip install --upgrade protobuf"),
+        ("TypeError('Descriptors cannot be created directly.')", "protobuf does not fit"),
+        ("ImportError('No module named promise')", "do not import: No module named promise"),
+    ],
+)
+def test_a_failure_that_tfds_swallows_is_named(failure, message, tmp_path, monkeypatch):
+    (tmp_path / "public_api.py").write_text(f"raise {failure}")
+    hollow = ModuleType("tensorflow_datasets")
+    hollow.__path__ = [str(tmp_path)]
+    monkeypatch.setitem(sys.modules, "tensorflow", ModuleType("tensorflow"))
+    monkeypatch.setitem(sys.modules, "tensorflow_datasets", hollow)
+    monkeypatch.delitem(sys.modules, "tensorflow_datasets.public_api", raising=False)
+    with pytest.raises(vda.InputError, match=message):
+        read_tfds("tfds:mnist:train")
