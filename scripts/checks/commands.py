@@ -31,7 +31,8 @@ def _train(findings: Findings, *flags: str) -> Any:
     # With an empty cache, the features are this device's.
     subprocess.run([*command, f"--cache-dir={findings.folder / 'cache'}"], check=True)
     metrics, config = (json.loads((out / f"{n}.json").read_bytes()) for n in ("metrics", "config"))
-    findings.figures |= {k: config.get(k) for k in ("method", "backbone", "steps", "precision")}
+    findings.figures |= {k: config[k] for k in ("task", "method", "backbone", "steps")}
+    findings.figures["precision"] = config.get("precision", "float32")
     findings.figures |= {k: metrics[k] for k in ("target_accuracy", "source_only_accuracy")}
     findings.figures["warnings"] = metrics["warnings"]
     return metrics
