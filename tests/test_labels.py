@@ -1,6 +1,7 @@
 """Folders, labels and data sets give the classes that their owners meant."""
 
 import shutil
+import zipfile
 from pathlib import Path
 
 import keras
@@ -9,6 +10,7 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.data.domains import read_domain
+from keras_vda.data.images import read_image
 from keras_vda.runs.request import DataRequest
 from tests.samples import COLORS, write_domain
 
@@ -63,7 +65,14 @@ def warning(task, about):
 
 
 @pytest.mark.parametrize(
-    "splits", [["train", "val", "test"], ["Training_set", "seg_test/seg_test"], ["images/train"]]
+    "splits",
+    [
+        ["train", "val", "test"],
+        ["Training_set", "seg_test/seg_test"],
+        ["images/train"],
+        ["trainval", "test_v2"],
+        ["train_dir", "val_dir"],
+    ],
 )
 def test_splits_are_pooled(splits, folders):
     for split in splits:
@@ -81,6 +90,11 @@ def test_a_split_without_classes_is_named_and_a_train_is_a_vehicle(folders):
     assert load(folders("b", ["bus", "train", "test"])).class_names == ["bus", "test", "train"]
     folders("d/night_train", ["may"]), folders("d/freight_train", ["may"])
     assert load("d").class_names == ["freight_train", "night_train"]
+    assert len(load(folders("e", ["bullet_train", "weight_training"])).class_names) == 2
+    folders("f/train", ["Cat", "1"]), folders("f/test", ["cat", "01"])
+    assert load("f").class_names == ["1", "cat"]
+    folders("g/photos"), folders("g/sketches")
+    assert "folders cat, dog" in warning(load("g"), "If those are the classes")
     assert read_domain(folders("c", ["train"])).labels == ["train"] * 2
 
 
@@ -113,6 +127,10 @@ def test_a_zip_reads_as_its_folder(root, top, folders):
     task = load("zipped.zip")
     assert task.summary() == load("a").summary()
     assert Path(task.target_names[0]) == Path("zipped.zip", top, "cat/0.png")
+    with zipfile.ZipFile("windows.zip", "w") as archive:
+        for path in read_domain("a").paths:
+            archive.writestr("\\".join(path.parts), path.read_bytes())
+    assert load("windows.zip").summary() == task.summary()
     with pytest.raises(vda.InputError, match="Unpack it"):
         load(shutil.make_archive("packed", "gztar", "a"))
 
@@ -148,6 +166,7 @@ def test_marks_for_a_missing_label_are_no_classes(table, folders):
     assert target_labels(task) == ["cat", "dog", None, None, None]
     assert "#N/A, -1, NA" in warning(task, "look missing")
     assert target_labels(load(folders("c", ["NA", "cat"]), marked))[2] == "NA"
+    assert load(table("e", ["+", "-"])).class_names == ["+", "-"]
     assert load(table("d", [-1, 1])).class_names == ["1", "-1"]
 
 
@@ -160,6 +179,7 @@ def test_a_label_column_of_another_name(table, folders):
         load(two)
     with pytest.raises(vda.InputError, match="single one in each row"):
         load(table("d", ["1,1", "0,1", "1,0"], "cat,dog"))
+    assert load(table("i", ["1,0", "0,1", "0,0"], "target,is_valid")).class_names == ["0", "1"]
     flagged = table("g", ["cat,1,0", "dog,0,1"], "species,male,female")
     assert target_labels(load(folders("h"), flagged)) == ["cat", "dog"]
     with pytest.raises(vda.InputError, match=r"species, .*one-hot"):
@@ -178,6 +198,8 @@ def test_a_data_set_keeps_its_own_class_names(folders):
     unsorted, plain = dataset(folders("a"), class_names=["dog", "cat"]), dataset(folders("b"))
     task = load(unsorted, plain)
     assert task.class_names == ["dog", "cat"] and target_labels(task) == ["cat", "dog"]
+    with pytest.raises(vda.InputError, match="sample weights"):
+        load(plain.map(lambda x, y: (x, y, y)))
     arrays = np.zeros((4, 4, 4, 3), "uint8"), np.array([0, 0, 1, 1])
     assert target_labels(load(unsorted, arrays)) == ["dog", "cat"]
     assert target_labels(load(arrays, plain)) == ["0", "1"]
@@ -205,4 +227,6 @@ def test_evaluate_and_predict_read_as_training_did(studio, tmp_path):
         forms = run.predict(
             [file, file.read_bytes(), opened, np.array([file.read_bytes()], object)]
         )
-    assert [each[1:] for each in forms] == [forms[0][1:]] * 4 and forms[0].label == "red"
+    tensor = pytest.importorskip("torch").tensor(np.array(read_image(file)))
+    forms += run.predict([tensor, tensor.permute(2, 0, 1)])
+    assert [each[1:] for each in forms] == [forms[0][1:]] * 6 and forms[0].label == "red"

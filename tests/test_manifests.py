@@ -43,6 +43,11 @@ def read(tmp_path):
         ("a.csv", f'path,label,note\n{A},big cat,"two\nlines"\n{B},dog,5" wide\n'),
         ("a.csv", f"# path,label\n{A},big cat\n# x.jpg,cat\n#y.jpg,cat\n# a, b, c\n{B},dog\n"),
         ("a.csv", f'path,label\n{A},"big\ncat"\n{B},dog\n'),
+        ("a.txt", f"# columns: path, label\n{A} big cat\n{B} dog\n"),
+        ("a.csv", f"# e.g. a.jpg\n# image, class, of 2024\nlabel,path\nbig cat,{A}\ndog,{B}\n"),
+        ("a.csv", f",path,label\n0,{A},big cat\n#1,{A},owl\n2,{B},dog\n"),
+        ("a.csv", f"mask_path,img_path,label\n{B},{A},big cat\n{A},{B},dog\n"),
+        ("a.csv", f"id,url,label\n{A[:-4]},ftp://x/1.jpg,big cat\n{B[:-4]},ftp://x/2.jpg,dog\n"),
         ("a.csv", f"id,path,label\n#1,{A},big cat\n# 2,{B},dog\n"),
         ("a.csv", f"site,Foto,label\nx,{A},big cat\ny,{B},dog\n"),
         ("a.csv", f"path,label\n{A.upper()},big cat\n{B.lower()},dog\n"),
@@ -55,7 +60,9 @@ def test_ordinary_variants_read_alike(read, name, content):
     assert read(name, content) == ([A, B], ["big cat", "dog"])
 
 
-@pytest.mark.parametrize("content", [f"{A}\n{B}\n", f"path\n{A}\n{B}", f"path,label\n{A},\n{B}"])
+@pytest.mark.parametrize(
+    "content", [f"{A}\n{B}\n", f"path\n{A}\n{B}", f"path,label\n{A},\n{B}", f",0\n0,{A}\n1,{B}"]
+)
 def test_labels_are_optional(read, content):
     assert read("a.csv", content) == ([A, B], [None, None])
 
@@ -158,8 +165,8 @@ def test_files_are_found_as_on_macos_unless_that_is_ambiguous(read, tmp_path):
 
 
 def test_images_in_a_folder_beside_their_list(read, tmp_path):
-    assert read("a.csv", "id,label\nб,x\n")[0] == [B]
+    assert read("a.csv", "id,label\nб,photo\n") == ([B], ["photo"])
     (tmp_path / "my cats" / "б.png").touch()
-    assert read("dogs.csv", "id,label\nб,x\n")[0] == [B]
+    assert read("dogs.csv", "id,label\nб,x\na 1,y\n")[0] == [B, "dogs/a 1"]
     with pytest.raises(InputError, match=r"could be those in .*--root"):
         read("a.csv", "id,label\nб,x\n")

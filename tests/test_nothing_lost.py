@@ -44,6 +44,7 @@ def contents(folder="."):
 def test_out_replaces_only_what_the_same_command_wrote(train):
     run, other = train().path, train(out="other").path
     Path("labels.csv").write_text("path,label\nfield/red/0.png,red\n")
+    Path("notes.csv").write_text("path,label,confidence\na.png,red,high\n")
     Path("link.csv").symlink_to("labels.csv")
     commands = {
         "p.csv": lambda images, out: predict.main(run, (images,), Path(out), 2, 0, None, None),
@@ -52,7 +53,7 @@ def test_out_replaces_only_what_the_same_command_wrote(train):
     for out, command in [*commands.items()] * 2:
         command("field", out)
     before = contents()
-    mine = ["labels.csv", "link.csv", "field/red/0.png", run / "model.keras"]
+    mine = ["labels.csv", "notes.csv", "link.csv", "field/red/0.png", run / "model.keras"]
     for own, command in commands.items():
         for out in [*mine, other / "predictions.csv", *commands.keys() - {own}]:
             for images in ("field", "labels.csv"):

@@ -16,6 +16,8 @@ import keras_vda as vda
 from keras_vda.data import images, threads
 from keras_vda.data.domains import checked, read_domain
 from keras_vda.data.images import read_image, with_image
+from keras_vda.data.spill import open_domain
+from keras_vda.runs.request import DataRequest
 from tests.samples import assert_same_weights, read_csv
 
 pytestmark = pytest.mark.once
@@ -32,10 +34,20 @@ def png(path, values):
     path.write_bytes(imagecodecs.png_encode(values))
 
 
+def jpeg2000(path, values):
+    path.write_bytes(imagecodecs.jpeg2k_encode(values, bitspersample=12, level=0))
+
+
+def ppm(path, values):
+    path.write_bytes(b"P6\n# dcraw\n32 24\n65535\n" + values.astype(">u2").tobytes())
+
+
 def dicom(path, values, colors="MONOCHROME2", **tags):
     content = pydicom.Dataset()
     content.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
     content.set_pixel_data(values, colors, 8 * values.itemsize)
+    if padding := tags.pop("PixelPaddingValue", None):
+        content.add_new("PixelPaddingValue", "SS", padding)
     content.update(tags)
     content.save_as(path, enforce_file_format=True)
 
@@ -74,6 +86,26 @@ DEEP_FILES = {
     "not a number": (tiff, spoilt(GREY / 255, np.nan), GREY, {}),
     "no data": (tiff, spoilt(GREY / 255, -9999), GREY, {}),
     "tagged": (tiff, spoilt(GREY / 255, -0.5), GREY, {"extratags": [(42113, "s", 0, "-0.5")]}),
+    "colour JPEG 2000": (jpeg2000, deep(COLOR), COLOR, {}),
+    "colour PPM": (ppm, deep(COLOR), COLOR, {}),
+    "whole no data": (
+        tiff,
+        spoilt(deep(GREY).astype("i2"), -99),
+        GREY,
+        {"extratags": [(42113, "s", 0, "-99.0")]},
+    ),
+    "WebP inside": (
+        tiff,
+        COLOR,
+        COLOR,
+        {"compression": "webp", "compressionargs": {"lossless": True}},
+    ),
+    "padded": (
+        dicom,
+        spoilt(deep(GREY).astype("int16"), -2000),
+        GREY,
+        {"PixelPaddingValue": -2000},
+    ),
     "DICOM": (dicom, deep(GREY), GREY, {}),
     "DICOM in colour": (dicom, COLOR, COLOR, {"colors": "RGB"}),
     "X-ray": (dicom, deep(255 - GREY), GREY, {"colors": "MONOCHROME1"}),
@@ -103,6 +135,28 @@ def test_a_domain_shares_one_scale_and_says_when_that_hides_an_image(tmp_path):
     png(tmp_path / "faint.png", deep(GREY, 255))
     (remark,) = checked(read_domain(tmp_path)).remarks
     assert "faint.png: nearly blank" in remark and "0 to 4095" in remark
+
+
+def test_a_target_without_the_bright_class_keeps_the_sources_scale(tmp_path):
+    for name, white in {"a/bright": 4095, "a/dim": 1500, "b/dim": 1500}.items():
+        (tmp_path / name).mkdir(parents=True)
+        png(tmp_path / name / "0.png", deep(GREY, white))
+    task = DataRequest(source=tmp_path / "a", target=tmp_path / "b").load(tmp_path, vda.Progress())
+    assert task.targets[0].scales == task.sources[0].scales == {"uint16": (0, 4095)}
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_floats_that_overshoot_keep_their_range(white, tmp_path):
+    values = spoilt(spoilt(COLOR / 255, 1.05), -0.05) * white
+    assert_reads_as(checked(open_domain(values[None], "x", tmp_path)).scaled_paths[0], COLOR)
+
+
+def test_a_pair_of_folders_scales_deep_pixels(tmp_path):
+    for name, white in {"bright": 4095, "dim": 4095 / 3}.items():
+        (tmp_path / name).mkdir()
+        png(tmp_path / name / "0.png", deep(np.full((4, 4), 255), white) * np.eye(4, dtype="u2"))
+    batch, _ = vda.pair(tmp_path, tmp_path, 2, shuffle=False, image_size=4)[0]
+    assert batch["source"].max(axis=(1, 2, 3)).tolist() == [255, 85]
 
 
 @pytest.mark.usefixtures("no_report")
@@ -138,6 +192,8 @@ def test_a_run_reads_new_images_with_the_scale_of_its_own(studio, tmp_path):
     assert confidences(run, [tmp_path / "dim.png", deep(dim)]) == confidences(plain, [dim, dim])
     with pytest.raises(vda.InputError, match="far outside"), pytest.warns(match="Skipped"):
         run.predict(deep(COLOR, 65535))
+    with pytest.raises(vda.InputError, match="range of values has changed"):
+        train("deep", source=source, target=twin("target", 65535))
 
 
 def linear_profile():
@@ -190,8 +246,10 @@ def test_heic_is_read_upright_under_any_name(tmp_path):
 def test_further_pages_are_named_but_previews_are_not(tmp_path):
     tiff(tmp_path / "stack.tif", np.stack([GREY] * 5))
     with tifffile.TiffWriter(tmp_path / "pyramid.tif") as file:
+        file.write(GREY[::4, ::4], subfiletype=1)
         file.write(GREY)
         file.write(GREY[::2, ::2], subfiletype=1)
+    assert_reads_as(tmp_path / "pyramid.tif", GREY)
     assert checked(read_domain(tmp_path)).remarks == [
         f"{tmp_path / 'stack.tif'}: only the first of 5 pages is used."
     ]

@@ -3,7 +3,7 @@
 import re
 from typing import TypeAlias
 
-from keras_vda.data.names import class_key, composed
+from keras_vda.data.names import class_key, composed, is_split
 
 FLAGS = {"": False, "0": False, "false": False, "1": True, "true": True}  # by `class_key`
 # Words of headers that describe a file, its origin or an earlier prediction.
@@ -12,7 +12,7 @@ NO_LABELS = re.compile(
     r"|width|height|size|weight|url|notes?|comments?|pred|predicted|prediction|confidence|score"
 )
 
-ONE_HOT = "(the one-hot columns)"
+ONE_HOT = "(one-hot)"
 
 Columns: TypeAlias = dict[str, list[str | None]]
 
@@ -24,7 +24,7 @@ def header_key(cell: str) -> str:
 def possible_labels(columns: Columns) -> Columns:
     def describes(header: str) -> bool:
         words = re.findall(r"[^\W\d_]+", header.casefold())
-        return words == ["id"] or any(map(NO_LABELS.fullmatch, words))
+        return words == ["id"] or is_split(header) or any(map(NO_LABELS.fullmatch, words))
 
     return {header: cells for header, cells in columns.items() if not describes(header)}
 
@@ -44,11 +44,13 @@ def with_one_hot_joined(columns: Columns) -> Columns:
         header: {class_key(cell or "") for cell in set(cells)} for header, cells in columns.items()
     }
     flags = [header for header in columns if keys[header] <= FLAGS.keys() and keys[header] != {""}]
+    if sum(not is_split(header) for header in flags) < 2:  # `train` is a class only among others
+        return columns
     rows = [
         [composed(h) for h, cell in zip(flags, row, strict=True) if FLAGS[class_key(cell or "")]]
         for row in zip(*map(columns.__getitem__, flags), strict=True)
     ]
-    if len(flags) < 2 or max(map(len, rows)) != 1:
+    if max(map(len, rows)) != 1:
         return columns
     others = {header: cells for header, cells in columns.items() if header not in flags}
     return others | {ONE_HOT: [names[0] if names else None for names in rows]}

@@ -1,8 +1,10 @@
 """Opens each format with the library that reads all of its pixels. Pillow alone drops deep ones."""
 
 import logging
+import math
+import re
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +15,14 @@ from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 from keras_vda.common import Array
 from keras_vda.data.colors import orientation
 from keras_vda.data.formats import UnreadableImageError
-from keras_vda.data.scales import Scale, sample_type
+from keras_vda.data.scales import NO_DATA, Scale, sample_type
 
-PNG_DEPTH_BYTE = 24
+HEADER_BYTES = 2**12
+DEEP_HEADERS = {
+    "PNG": rb".{24}\x10",
+    "JPEG2000": rb".*?\xff\x4f\xff\x51.{38}[\x08-\x0f]",
+    "PPM": rb"P6(\s|#[^\n]*\n)+\d+\s+\d+\s+65535\s",
+}
 GDAL_NODATA = 42113  # a TIFF tag
 
 pillow_heif.register_heif_opener()
@@ -78,12 +85,9 @@ def _pillow(path: Path, format_name: str) -> Iterator[Frame]:
             profile = image.info.get("icc_profile")
             return with_bands(values, orientation=orientation(image), profile=profile)
 
-        if format_name == "PNG" and _png_depth(path) == 16:
-            import imagecodecs
-
+        if decode := _deep_decoder(path, format_name, image):
             yield frame._replace(
-                load=lambda: samples(imagecodecs.png_decode(path.read_bytes())),
-                sample_type="uint16",
+                load=lambda: samples(decode(path.read_bytes())), sample_type="uint16"
             )
         elif image.mode[0] in "IF":
             kind = "float" if image.mode == "F" else "uint16"
@@ -92,9 +96,19 @@ def _pillow(path: Path, format_name: str) -> Iterator[Frame]:
             yield frame
 
 
-def _png_depth(path: Path) -> int:
+def _deep_decoder(path: Path, name: str, image: Image.Image) -> Callable[[bytes], Array] | None:
+    """For a file of which Pillow would keep only 8 bits."""
+    if name not in DEEP_HEADERS or image.mode[0] in "IF":
+        return None
     with path.open("rb") as file:
-        return file.read(PNG_DEPTH_BYTE + 1)[-1]
+        if not re.match(DEEP_HEADERS[name], file.read(HEADER_BYTES), re.DOTALL):
+            return None
+    if name == "PPM":
+        shape = (image.height, image.width, 3)
+        return lambda data: np.frombuffer(data[-2 * math.prod(shape) :], ">u2").reshape(shape)
+    import imagecodecs
+
+    return imagecodecs.png_decode if name == "PNG" else imagecodecs.jpeg2k_decode
 
 
 @contextmanager
@@ -102,21 +116,18 @@ def _tiff(path: Path) -> Iterator[Frame]:
     import tifffile
 
     with tifffile.TiffFile(path) as file:
-        page, kinds = file.pages.first, tifffile.PHOTOMETRIC
-        # ImageJ's large stacks have one page, and say how many images follow it.
-        pages = (file.imagej_metadata or {}).get("images") or sum(
-            each.shape == page.shape and not each.aspage().subfiletype & 5 for each in file.pages
-        )
-        pages = max(pages, page.imagedepth)
+        page, pages = _first_picture(file)
+        kinds = tifffile.PHOTOMETRIC
         is_grey = page.photometric in (kinds.MINISBLACK, kinds.MINISWHITE)
         has_alpha = any(page.extrasamples[-1:])
-        bands = page.samplesperpixel - has_alpha
-        is_deep = page.dtype not in ("uint8", "bool")
-        if not is_deep and not (is_grey and bands > 1) and _pillow_opens(path):
+        bands, is_deep = page.samplesperpixel - has_alpha, page.dtype not in ("uint8", "bool")
+        is_plain = page.photometric == kinds.RGB or (is_grey and bands in (1, 3))
+        beyond_pillow = is_deep or page.index or page.compression == tifffile.COMPRESSION.WEBP
+        if not (is_plain and (beyond_pillow or (is_grey and bands == 3))) and _pillow_opens(path):
             with _pillow(path, "TIFF") as frame:
                 yield frame._replace(pages=pages)
             return
-        if page.photometric != kinds.RGB and not (is_grey and bands in (1, 3)):
+        if not is_plain:
             what = f"{bands} bands" if is_grey else f"{page.bitspersample}-bit colours of this kind"
             reason = f"a TIFF with {what} is not supported; save it as grey or RGB"
             raise UnreadableImageError(path, reason)
@@ -130,13 +141,32 @@ def _tiff(path: Path) -> Iterator[Frame]:
             alpha = values[..., -1] if has_alpha else None
             values = values[..., 0] if bands == 1 else values[..., :3]
             if is_deep and GDAL_NODATA in page.tags:
-                values = np.where(values == page.nodata, np.float32("nan"), values)
+                values = _without(values, float(page.tags[GDAL_NODATA].value))
             turn, profile = page.tags.valueof("Orientation", 1), page.iccprofile
             found = Samples(values, alpha, page.photometric == kinds.MINISWHITE, turn, profile)
             return found if is_deep else found.on(Scale(0, 2**page.bitspersample - 1))
 
         pixels = page.imagewidth * page.imagelength * page.imagedepth
         yield Frame(pixels, load, sample_type(page.dtype) if is_deep else None, pages)
+
+
+def _first_picture(file: Any) -> tuple[Any, int]:
+    """A TIFF's first page that is no thumbnail or mask, and how many like it there are."""
+    pictures = []
+    with suppress(Exception):  # a broken page spoils none before it
+        for page in file.pages:
+            if not (page.is_reduced or page.is_mask):
+                pictures.append(page)
+    first = pictures[0] if pictures else file.pages.first
+    # ImageJ's large stacks have one page, and say how many images follow it.
+    stated = (file.imagej_metadata or {}).get("images", 1)
+    return first, max(stated, first.imagedepth, sum(p.shape == first.shape for p in pictures))
+
+
+def _without(values: Array, *marks: float | None) -> Array:
+    """With NaN for the values that mark no measurement."""
+    absent = np.isin(values, [mark for mark in marks if mark is not None])
+    return np.where(absent, np.float32("nan"), values) if absent.any() else values
 
 
 def _pillow_opens(path: Path) -> bool:
@@ -174,10 +204,12 @@ def _dicom(path: Path) -> Iterator[Frame]:
         if is_palette:
             values = pixels.apply_color_lut(values, header)
             return with_bands(values).on(Scale(0, 255 if values.max() <= 255 else 65535))
+        if not own_scale:
+            values = _without(values, header.get("PixelPaddingValue"), *NO_DATA)
         if window or not own_scale:
             values = pixels.apply_modality_lut(values, header)
         if not own_scale and header.get("VOILUTSequence"):
-            values = pixels.apply_voi(values.astype("int32"), header)
+            values = pixels.apply_voi(np.nan_to_num(values).astype("int32"), header)
         found = Samples(values, white_is_zero=colors == "MONOCHROME1")
         return found.on(own_scale) if own_scale else found
 

@@ -20,7 +20,10 @@ def how_read(domain: Domain, class_names: Sequence[str]) -> Iterator[str]:
     is_labelled = (domain.indices(class_names) != UNLABELLED).any()
     if domain.splits:
         yield f"{domain.name} has the splits {abridged(domain.splits)}. They are used together."
-    if domain.label_column not in (None, ONE_HOT) and is_labelled:
+    if domain.label_column == ONE_HOT and is_labelled:
+        names = abridged(sorted({label for label in domain.labels if label}))
+        yield f"The columns {names} of {domain.name} are taken for one-hot labels."
+    elif domain.label_column and is_labelled:
         yield f"The column {domain.label_column} of {domain.name} is taken for its labels."
 
 

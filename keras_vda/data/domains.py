@@ -127,19 +127,20 @@ def read_domain(
     return Domain(str(path), [path], [None])
 
 
-def scaled(domain: Domain, known: Sequence[Scales] = ()) -> Domain:
-    """With a scale for its deep pixels: one of the `known`, or else one that fits them all."""
-    return replace(domain, scales=measure_scales(domain.paths, known))
+def scaled(domain: Domain, known: Sequence[Scales] = (), related: Sequence[Scales] = ()) -> Domain:
+    """With a scale for its deep pixels; see `measure_scales`."""
+    return replace(domain, scales=measure_scales(domain.paths, known, related))
 
 
 def checked(
     domain: Domain,
     strict: bool = False,
     count: Callable[[int], None] = lambda images: None,
-    known_scales: Sequence[Scales] = (),
+    known: Sequence[Scales] = (),
+    related: Sequence[Scales] = (),
 ) -> Domain:
     """The readable images, `scaled`, with their digests. No file can then stop a run halfway."""
-    domain, remarks = scaled(domain, known_scales), Remarks()
+    domain, remarks = scaled(domain, known, related), Remarks()
     files = list(zip(domain.image_names, domain.scaled_paths, strict=True))
 
     def examine(file: tuple[str, ImagePath]) -> bytes | str:

@@ -21,9 +21,8 @@ def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path
     written = [PurePosixPath(name.replace("\\", "/")) for name in names]
     sample, finder = written[:: max(1, len(written) // SAMPLED_PATHS)], _Finder(file)
 
-    def best_of(rules: Sequence[Rule]) -> list[Rule]:
-        found = [sum(is_file(finder.find(rule, path)) for path in sample) for rule in rules]
-        return [rule for rule, n in zip(rules, found, strict=True) if n == max(found) > 0]
+    def hits(rule: Rule) -> int:
+        return sum(is_file(finder.find(rule, path)) for path in sample)
 
     rules = [(file.parent, 0), (Path(), 0)]
     if root is not None:
@@ -31,9 +30,10 @@ def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path
             raise InputError(f"--root {root} is not a folder.")
         depth = max(len(path.parts) for path in sample)
         rules = [(root, drop) for drop in range(int(sample[0].is_absolute()), depth)] + rules
-    if not (best := best_of(rules)[:1]):
+    if not (best := list(filter(hits, [max(rules, key=hits)]))):
         # Competitions put train.csv beside train/ or images/.
-        best = best_of([(each, 0) for each in (root or file.parent).iterdir() if each.is_dir()])
+        beside = [(each, 0) for each in (root or file.parent).iterdir() if each.is_dir()]
+        best = list(filter(hits, beside))
         best = [rule for rule in best if rule[0].name == file.stem] or best
     if len(best) > 1:
         folders = abridged(sorted(folder for folder, _ in best))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from keras_vda.data.formats import looks_like_image
-from keras_vda.data.names import composed
+from keras_vda.data.names import class_key, composed, is_split, split_in
 from keras_vda.errors import InputError, abridged
 
 # Of systems and tools. Other hidden folders are left out too, but not in silence.
@@ -18,12 +18,6 @@ SYSTEM_NAME = re.compile(
     re.IGNORECASE,
 )
 HIDDEN_NAME = re.compile(r"\.(?!\d)")  # .22 and .5mm are numbers
-SPLIT_NAME = re.compile(
-    r"(?P<prefix>.*[\W_])?"
-    r"(?P<word>train|training|val|valid|validation|dev|eval|evaluation|test|testing|holdout)"
-    r"([\W_]?(set|data|dataset|images|split|\d+))?",
-    re.IGNORECASE,
-)
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz", ".gz", ".bz2", ".xz", ".7z", ".rar")
 
 Parts = tuple[str, ...]  # the folders between the domain's and a file
@@ -58,7 +52,15 @@ def read_folder(folder: Path) -> Folder:
         beside = [each.name for each in _visible(folder) if each.is_dir() and any(parts)]
         if empty := sorted(set(beside) - filled):
             found.remarks.append(f"These folders of {folder} hold no image: {abridged(empty)}.")
-    found.labels.extend(composed(each[0]) if each else None for each in parts)
+        first, *others = _subfolders(parts).values() or [set()]
+        if others and len(first) > 1 and all(each == first for each in others):
+            found.remarks.append(
+                f"Each subfolder of {folder} holds the folders {abridged(sorted(first), 3)}. If "
+                "those are the classes, give the subfolders one by one."
+            )
+    labels = [composed(each[0]) if each else None for each in parts]
+    spellings = {class_key(y): y for y in sorted({*filter(None, labels)})} if found.splits else {}
+    found.labels.extend(label and spellings.get(class_key(label), label) for label in labels)
     return found
 
 
@@ -70,16 +72,20 @@ def _without_images(parts: list[Parts]) -> list[Parts]:
 
 def _splits(parts: list[Parts]) -> list[str]:
     """The first level's folders that are splits. Beside `bus` and `car`, `train` is a class."""
+    inside = _subfolders(parts)
+    named = [name for name in inside if split_in(name)]
+    if len(set(map(split_in, named))) == 1:  # freight_train, night_train
+        named = list(filter(is_split, named))
+    share_classes = any(inside[a] & inside[b] for a, b in combinations(named, 2))
+    are_telling = any(inside.values()) or (len(named) > 1 and all(map(is_split, named)))
+    return named if share_classes or (len(named) == len(inside) and are_telling) else []
+
+
+def _subfolders(parts: list[Parts]) -> dict[str, set[str]]:
     inside: dict[str, set[str]] = defaultdict(set)
     for each in filter(None, parts):
-        inside[each[0]].update(each[1:2])
-    matches = list(filter(None, map(SPLIT_NAME.fullmatch, inside)))
-    if len({match["word"].lower() for match in matches}) == 1:  # freight_train, night_train
-        matches = [match for match in matches if not match["prefix"]]
-    named = [match.string for match in matches]
-    share_classes = any(inside[a] & inside[b] for a, b in combinations(named, 2))
-    only_splits = len(named) == len(inside) and (len(named) > 1 or any(inside.values()))
-    return named if share_classes or only_splits else []
+        inside[each[0]].update(map(class_key, _within_split(each, [each[0]])[:1]))
+    return inside
 
 
 def _within_split(parts: Parts, splits: list[str]) -> Parts:

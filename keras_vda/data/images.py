@@ -25,7 +25,7 @@ ROWS_PER_HASH = 256
 _decoded_pixels = Budget(MAX_PIXELS)
 # The C allocator keeps freed blocks of up to 32 MB for the thread that used them, so with Pillow's
 # usual 16 MB every thread would hold on to the memory of its largest image.
-Image.core.set_block_size(2**26)
+Image.core.set_block_size(2**26)  # type: ignore[attr-defined]
 
 # Pillow warns from 89 megapixels up; `MAX_PIXELS` is the limit that counts here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -72,11 +72,14 @@ def with_image(
             image.close()
 
 
-def measure_scales(paths: Sequence[Path], known: Sequence[Scales] = ()) -> Scales:
+def measure_scales(
+    paths: Sequence[Path], known: Sequence[Scales] = (), related: Sequence[Scales] = ()
+) -> Scales:
     """The scales of a domain of these files; none if all have 8 bits.
 
     Args:
         known: Scales that images like these already have. They are kept in place of new ones.
+        related: Those of other domains, which serve if they suit these images.
     """
     choices: dict[str, list[Scale]] = defaultdict(list)
     for kind, scale in dict.fromkeys(item for scales in known for item in scales.items()):
@@ -93,7 +96,10 @@ def measure_scales(paths: Sequence[Path], known: Sequence[Scales] = ()) -> Scale
     ranges: dict[str, list[Scale]] = defaultdict(list)
     for kind, own in filter(None, in_threads(measure, paths)):
         ranges[kind] += [own] if own else []
-    fitted = {kind: fit_scale(each, kind) for kind, each in sorted(ranges.items())}
+    fitted = {
+        kind: fit_scale(each, kind, [own[kind] for own in related if kind in own])
+        for kind, each in sorted(ranges.items())
+    }
     return settled | {k: closest(choices[k] or [scale], scale) for k, scale in fitted.items()}
 
 

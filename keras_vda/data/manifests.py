@@ -24,6 +24,8 @@ DELIMITERS = ("\t", ";", ",", "|")
 PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "imagefile", "image", "img")
 ID_HEADERS = ("imagename", "imgname", "imgpath", "imageid", "imgid", "idcode", "photo", "id")
 LABEL_HEADERS = ("label", "labels", "class", "classname", "category")
+OTHER_FILES = re.compile(r"mask|seg|thumb|annot|url")  # in headers
+COMMENTED_INDEX = re.compile(r"#\s*\d+")
 HEADER_SEARCH_ROWS = 50
 _SUFFIXES = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
 IMAGE_NAME = re.compile(rf"(?:{_SUFFIXES})$", re.IGNORECASE)
@@ -133,19 +135,26 @@ def _is_table(rows: Rows) -> bool:
 
 
 def _is_header(row: list[str]) -> bool:
-    known = (*PATH_HEADERS, *ID_HEADERS, *LABEL_HEADERS * (len(row) > 1))
+    names_labels = len(row) > 1 and not _is_marked(row)
+    known = (*PATH_HEADERS, *ID_HEADERS, *LABEL_HEADERS * names_labels)
     return not _has_image(row) and any(header_key(cell) in known for cell in row)
 
 
+def _is_marked(row: list[str]) -> bool:
+    return bool(row) and row[0].startswith("#")
+
+
 def _from_table(file: Path, rows: Rows) -> list[_Entry]:
-    first_image = next((i for i, row in enumerate(rows) if _has_image(row)), None)
+    examples = (i for i, row in enumerate(rows) if _has_image(row) and not _is_marked(row))
+    first_image = next(examples, None)
     headers = [i for i, row in enumerate(rows[:first_image]) if _is_header(row)]
     if not headers:
         return _from_bare_table(file, rows)
     # A title row may say "Image" too, but it has fewer cells and comes first.
-    start = max(reversed(headers), key=lambda i: sum(map(bool, rows[i])))
-    if first_image is None:
-        start = rows.index(rows[start])
+    start = max(
+        headers if first_image is None else reversed(headers),
+        key=lambda i: (not _is_marked(rows[i]), sum(map(bool, rows[i]))),
+    )
     header, keys = rows[start], [header_key(cell) for cell in rows[start]]
     path_column = _path_column(file, keys, [] if first_image is None else rows[first_image])
     label_columns = [i for i, key in enumerate(keys) if key in LABEL_HEADERS]
@@ -153,10 +162,11 @@ def _from_table(file: Path, rows: Rows) -> list[_Entry]:
         names = " and ".join(repr(header[i]) for i in label_columns)
         raise InputError(f"{file} has the columns {names}. Keep one, so that the label is clear.")
     other_columns = [i for i, cell in enumerate(header) if cell and i != path_column]
+    is_indexed = 0 not in label_columns and any(row[0].isdecimal() for row in rows if row)
 
     entries = []
     for number, row in enumerate(rows[start + 1 :], start + 2):
-        if not any(row) or row == header:
+        if not any(row) or row == header or (is_indexed and COMMENTED_INDEX.fullmatch(row[0])):
             continue
         is_marked, row = row[0].startswith("#"), row + [""] * (len(header) - len(row))
         too_long, path = any(row[len(header) :]), row[path_column]
@@ -176,11 +186,14 @@ def _from_table(file: Path, rows: Rows) -> list[_Entry]:
 
 
 def _path_column(file: Path, keys: list[str], example: list[str]) -> int:
-    """One that is named so, else one that holds a file's name, else one of ids."""
-    candidates = [keys.index(key) for key in PATH_HEADERS if key in keys]
-    candidates += [i for i, cell in enumerate(example[: len(keys)]) if IMAGE_NAME.search(cell)]
-    candidates += [keys.index(key) for key in ID_HEADERS if key in keys]
-    candidates += [i for i, key in enumerate(keys) if key not in LABEL_HEADERS and len(keys) == 2]
+    """By its header, and by whether it holds a file's name in the `example` row."""
+    named = [keys.index(key) for key in (*PATH_HEADERS, *ID_HEADERS) if key in keys]
+    cells = enumerate(example[: len(keys)])
+    files = [i for i, cell in cells if IMAGE_NAME.search(cell) and not OTHER_FILES.search(keys[i])]
+    unnamed = [i for i, key in enumerate(keys) if key not in LABEL_HEADERS]
+    candidates = [i for i in named if i in files] + [i for i in named if keys[i] in PATH_HEADERS]
+    candidates += files if len(files) == 1 else []
+    candidates += [] if files else named + unnamed * (len(keys) == 2)
     if not candidates:
         raise InputError(f"It is not clear which column of {file} has the images. Name it `path`.")
     return candidates[0]
@@ -188,6 +201,8 @@ def _path_column(file: Path, keys: list[str], example: list[str]) -> int:
 
 def _from_bare_table(file: Path, rows: Rows) -> list[_Entry]:
     entries: list[_Entry] = []
+    if len(rows) > 1 and len(rows[0]) == 2 and not rows[0][0] and "".join(rows[1][:1]).isdecimal():
+        rows = [row[1:] for row in rows]  # pandas and R write an index without a header
     for number, row in enumerate(rows, 1):
         cells = [cell for cell in row if cell]
         images = [cell for cell in cells if IMAGE_NAME.search(cell)]

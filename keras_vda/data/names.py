@@ -1,4 +1,4 @@
-"""When two spellings name one class, and when a label names none."""
+"""When two spellings name one class, and when a name is no class."""
 
 import re
 import unicodedata
@@ -9,6 +9,10 @@ WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(?:\.0*(?:[eE]\+00)?|,00?)?")
 MISSING_MARK = re.compile(
     r"NA|na|NaN|nan|(?i:n/a|n\.a\.|<na>|null|\\N|unlabell?ed|tbd)|\?+|-+|-1(\.0*)?"
     r"|#(N/A|NV|REF!|VALUE!|NAME\?|NUM!|NULL!|DIV/0!)"
+)
+SPLIT_WORD = (
+    r"train(?:ing|val)?|val(?:id|idation)?|dev|eval(?:uation)?|test(?:ing)?"
+    r"|holdout|pred|unlabell?ed"
 )
 
 
@@ -28,8 +32,21 @@ def missing_marks(labels: Iterable[str | None]) -> list[str]:
     distinct = {label for label in labels if label}
     numbers = {whole_number(label) for label in distinct}
     is_signed = numbers == {-1, 1} or -2 in numbers
+    distinct -= {"-", "--"} if "+" in distinct else set()
     marks = filter(MISSING_MARK.fullmatch, distinct)
     return sorted(mark for mark in marks if not (is_signed and whole_number(mark) == -1))
+
+
+def split_in(name: str) -> str | None:
+    """The kind of split that a name such as `seg_train` or `TestSet` speaks of."""
+    match = re.search(rf"(?<![a-z])({SPLIT_WORD})(set|data|images)?(?![a-z])", name.lower())
+    return match[1][:3] if match else None
+
+
+def is_split(name: str) -> bool:
+    """Whether the name can hardly mean anything else."""
+    pattern = rf"(is_)?({SPLIT_WORD})[\W_]?(set|data|dataset|images|split|\d+)?"
+    return re.fullmatch(pattern, name.lower()) is not None
 
 
 def folded(name: str) -> str:

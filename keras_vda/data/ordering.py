@@ -53,7 +53,8 @@ def own_classes(data: Any) -> list[str] | None:
             return list(names)
     if indices := getattr(data, "class_indices", None):
         return sorted(indices, key=indices.get)
-    return own_classes(data.dataset) if hasattr(data, "dataset") else None
+    keeps_labels = type(data).__name__ in ("DataLoader", "Subset")  # another wrapper may renumber
+    return own_classes(data.dataset) if keeps_labels else None
 
 
 def pooled_classes(orders: Sequence[list[str] | None]) -> list[str] | None:

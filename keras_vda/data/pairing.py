@@ -12,8 +12,9 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.arrays import check_content, is_text
-from keras_vda.data.domains import Domain, class_names_of, read_domain
+from keras_vda.data.domains import Domain, class_names_of, read_domain, scaled
 from keras_vda.data.endless import endless
+from keras_vda.data.matching import by_number, class_numbers_of
 from keras_vda.data.opening import as_domains, has_weights, inputs_of, open_rows, sample_of
 from keras_vda.data.ordering import Names, columns_of, own_classes, pooled_classes
 from keras_vda.data.rows import FileTable, Stream, Table, Weighted
@@ -199,6 +200,8 @@ def pair(
     seed = int(np.random.randint(2**31)) if seed is None else seed  # noqa: NPY002
     check_count("seed", seed, low=0)
     sources = _read(as_domains(source))
+    numbers = class_numbers_of([domain for domain in sources if isinstance(domain, Domain)])
+    sources = [by_number(d, numbers) if isinstance(d, Domain) else d for d in sources]
     on_disk = [domain for domain in sources if isinstance(domain, Domain)]
     of_files = class_names_of(on_disk) if on_disk else None
     classes = pooled_classes(
@@ -208,7 +211,7 @@ def pair(
     def rows(data: Any, names: Names, labelled: bool, rank: int | None = None) -> Table | Stream:
         if isinstance(data, Domain):
             labels = data.indices(names.classes) if labelled and names.classes else None
-            return FileTable(data.paths, labels, image_size, view)
+            return FileTable(data.scaled_paths, labels, image_size, view)
         return open_rows(data, labelled, rank, names)
 
     def paired(names: Names, source_rows: list[Table | Stream] | None = None) -> Pairs:
@@ -226,7 +229,7 @@ def pair(
 
 
 def _read(domains: Sequence[Any]) -> list[Any]:
-    return [read_domain(d) if isinstance(d, str | os.PathLike) else d for d in domains]
+    return [scaled(read_domain(d)) if isinstance(d, str | os.PathLike) else d for d in domains]
 
 
 def _both(source: Any, target: Any) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import keras
@@ -10,6 +9,7 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.arrays import map_inputs, to_array
+from keras_vda.data.images import ImagePath
 from keras_vda.data.views import UNAUGMENTED, PixelReader
 from keras_vda.errors import InputError
 
@@ -82,7 +82,9 @@ class ArrayTable:
 
 
 class FileTable:
-    def __init__(self, paths: Sequence[Path], labels: Array | None, size: int, view: str) -> None:
+    def __init__(
+        self, paths: Sequence[ImagePath], labels: Array | None, size: int, view: str
+    ) -> None:
         self.paths, self.labels, self.size, self.view = paths, labels, size, view
         self._reader = PixelReader(size, view, KEPT_IMAGES_BYTES)
 

@@ -72,10 +72,11 @@ def value_range(values: Array) -> Scale | None:
     return Scale(float(sample.min()), float(sample.max()))
 
 
-def fit_scale(ranges: Sequence[Scale], kind: str) -> Scale:
+def fit_scale(ranges: Sequence[Scale], kind: str, related: Sequence[Scale] = ()) -> Scale:
     """The scale of images with these `value_range`s, whose `sample_type` is `kind`.
 
     If they fill a usual range such as 0–4095, it is that; so one device's images share a scale.
+    Failing that, it is a `related` one that holds them, since a target may lack the bright classes.
     """
     lows, highs = np.transpose(ranges or [Scale(0, 0)])
     low = float(np.quantile(lows, OUTLYING_IMAGES, method="lower"))
@@ -83,6 +84,9 @@ def fit_scale(ranges: Sequence[Scale], kind: str) -> Scale:
     for white in FLOAT_WHITES if kind == "float" else INTEGER_WHITES:
         if low >= 0 and high <= white and (high - low >= WELL_FILLED * white or high == low):
             return Scale(0, white)
+    for scale in sorted(related, key=lambda scale: scale.span):
+        if scale.black <= low and high <= scale.white and high - low >= 2 * FAINT * scale.span:
+            return scale
     return Scale(low, high if high > low else low + abs(low))
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +17,8 @@ from PIL import Image
 
 from keras_vda.common import Array
 from keras_vda.data.domains import Domain, read_domain
-from keras_vda.data.pairing import open_rows
+from keras_vda.data.opening import has_weights, open_rows
+from keras_vda.data.ordering import Names, own_classes
 from keras_vda.data.rows import ItemTable, Row, Stream, as_row, unstack
 from keras_vda.data.scales import sample_type
 from keras_vda.data.tfds import TFDS_PREFIX, read_tfds
@@ -24,6 +26,7 @@ from keras_vda.errors import InputError
 from keras_vda.files import write_atomically
 
 CHANNEL_COUNTS = (1, 3, 4)
+OVERSHOOT = 0.2  # of the range, as bicubic resizing leaves it
 NORMALISED_REACH = 5  # standard deviations
 
 
@@ -56,18 +59,13 @@ def open_domain(
     if isinstance(data, bytes | bytearray | memoryview | io.IOBase):
         content = data.read() if isinstance(data, io.IOBase) else bytes(data)
         return _stored(name, [(content, None)], cache, None)
-    class_names = _own_class_names(data) or class_names
+    if has_weights(open_rows(data, labelled=True, names=Names())):
+        raise InputError(
+            f"{name} has sample weights, which a run cannot use. Leave them out, or train with "
+            "`vda.pair` and `fit`, which can."
+        )
+    class_names = own_classes(data) or class_names
     return _stored(name, _encoded(data, name, class_names, deep_types), cache, class_names)
-
-
-def _own_class_names(data: Any) -> list[str] | None:
-    """As Keras and torchvision keep them, also behind torch's loader or subset."""
-    for attribute in ("class_names", "class_indices", "classes"):
-        names = getattr(data, attribute, None)
-        if isinstance(names, list | tuple | dict) and all(isinstance(n, str) for n in names):
-            return sorted(names, key=names.__getitem__) if isinstance(names, dict) else list(names)
-    keeps_labels = type(data).__name__ in ("DataLoader", "Subset")
-    return _own_class_names(data.dataset) if keeps_labels else None
 
 
 def _stored(
@@ -99,12 +97,16 @@ def _unpacked(archive: Path, cache: Path) -> Domain:
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         try:
-            with zipfile.ZipFile(archive) as file:
+            with zipfile.ZipFile(archive, metadata_encoding="utf-8") as file:
                 if sum(each.file_size for each in file.infolist()) > shutil.disk_usage(cache).free:
                     raise InputError(f"There is no room in {cache} to unpack {archive}.")
-                file.extractall(scratch)
-        except (zipfile.BadZipFile, RuntimeError, EOFError) as error:
-            raise InputError(f"Cannot unpack {archive}: {error!s:.100}.") from error
+                for each in file.infolist():
+                    each.filename = each.filename.replace("\\", "/")  # as PowerShell writes them
+                    file.extract(each, scratch)
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, UnicodeError) as error:
+            raise InputError(
+                f"Cannot read {archive}: {error!s:.100}. Unpack it yourself, and give the folder."
+            ) from error
 
         def in_archive(text: object) -> str:
             return str(text).replace(scratch, str(archive))
@@ -147,14 +149,17 @@ def _white(data: Any, name: str, dtype: Any, deep_types: Collection[str]) -> flo
         [(image.min(), image.max()) for image, _ in _rows(data)] or [(0, 0)], "float64"
     )
     low, high = extremes.min(), extremes.max()
+    slack = OVERSHOOT if dtype.kind == "f" else 0
+    if dtype.kind in "fb" and -slack <= low and high <= 1 + slack:
+        return 1.0
     if dtype.kind == "f" and -NORMALISED_REACH < low < 0 and high < NORMALISED_REACH:
         raise InputError(
             f"The pixels of {name} run from {low:g} to {high:g}. Give them in 0–255 or 0–1, not "
             "normalised: the backbone does that itself."
         )
-    if not (low >= 0 and high <= 255):
-        return None
-    return 1.0 if dtype.kind in "fb" and high <= 1 else 255.0
+    are_small = dtype.kind == "f" and high < NORMALISED_REACH
+    fit_bytes = -255 * slack <= low <= 255 and high <= 255 * (1 + slack)
+    return 255.0 if fit_bytes and not are_small else None
 
 
 def _rows(data: Any) -> Iterator[Row]:
@@ -188,7 +193,7 @@ def _file_of(image: Array, white: float | None, name: str) -> bytes:
 
         tifffile.imwrite(content, image, photometric="rgb" if image.ndim == 3 else "minisblack")
     else:
-        pixels = np.rint(image * (255 / white)).astype("uint8")
+        pixels = np.rint(image * (255 / white)).clip(0, 255).astype("uint8")
         Image.fromarray(pixels).save(content, "PNG", compress_level=1)
     return content.getvalue()
 

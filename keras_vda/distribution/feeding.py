@@ -50,7 +50,7 @@ def check_divisible(batch_size: int, devices: int) -> None:
 
 @contextmanager
 def distributed_input(
-    batches: Callable[[Share], Any], batch_size: int, strategy: Any, has_class_weights: bool
+    batches: Callable[[Share], Any], batch_size: int, strategy: Any
 ) -> Iterator[Any]:
     """The input of `fit`, from a function that gives a share of each batch.
 
@@ -58,7 +58,7 @@ def distributed_input(
         strategy: The model's, on TensorFlow.
     """
     if strategy is not None:
-        yield _for_strategy(batches, batch_size, strategy, has_class_weights)
+        yield _for_strategy(batches, batch_size, strategy)
     elif distribution := keras.distribution.distribution():
         replicas, automatic = distribution.num_model_replicas, distribution.auto_shard_dataset
         check_divisible(batch_size, replicas)
@@ -72,13 +72,10 @@ def distributed_input(
         yield batches(WHOLE)
 
 
-def _for_strategy(
-    batches: Callable[[Share], Any], batch_size: int, strategy: Any, has_class_weights: bool
-) -> Any:
+def _for_strategy(batches: Callable[[Share], Any], batch_size: int, strategy: Any) -> Any:
     replicas = strategy.num_replicas_in_sync
     check_divisible(batch_size, replicas)
-    # Keras applies class weights only to a plain data set, of which each worker reads every row.
-    if replicas == 1 or has_class_weights:
+    if replicas == 1:
         return batches(WHOLE)
 
     def of_worker(context: Any) -> Any:

@@ -98,7 +98,7 @@ class PairedModel(keras.Model):
         options["steps_per_epoch"] = options.get("steps_per_epoch") or len(pairs)
         options["shuffle"] = False  # the pair does its own
         feed = Feed(self, pairs, options)
-        with distributed_input(feed.batches, pairs.batch_size, strategy, False) as data:
+        with distributed_input(feed.batches, pairs.batch_size, strategy) as data:
             return super().fit(data, **feed.options)
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:

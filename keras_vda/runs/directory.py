@@ -117,7 +117,7 @@ def read_json(file: Path) -> Config:
 def read_versioned(file: Path) -> Config:
     config = read_json(file)
     version = config.get("format_version")
-    if not isinstance(version, int):
+    if not isinstance(version, int) or (version <= FORMAT_VERSION and "method" not in config):
         raise InputError(f"{file} was not written by keras-vda.")
     if version > FORMAT_VERSION:
         raise InputError(f"{file.parent} is from a newer keras-vda. Upgrade to open it.")

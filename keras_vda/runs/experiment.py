@@ -18,6 +18,7 @@ from keras_vda.errors import InputError, abridged
 from keras_vda.hardware import device_name, unused_gpu
 from keras_vda.methods.registry import is_method, method_arguments
 from keras_vda.networks import BACKBONES, load_backbone
+from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
 from keras_vda.runs.directory import DERIVED, FORMAT_VERSION
 from keras_vda.runs.plan import AUTO, NETWORK_SETTINGS, Plan, make_plan
@@ -182,6 +183,7 @@ def _name_backbone(settings: Config) -> keras.Model | None:
 
 
 def _check_backbone(backbone: keras.Model, plan: Plan) -> None:
+    check_loadable(backbone)
     shapes = [tuple(x.shape[1:]) for x in backbone.inputs]
     wanted = (plan.image_size, plan.image_size, 3)
     fits = len(shapes) == 1 and len(shapes[0]) == 3

@@ -86,9 +86,9 @@ class DataRequest:
             done += images
             progress.advance("checking images", done, total)
 
-        sources, targets = (
-            [checked(domain, self.strict, count) for domain in side] for side in (sources, targets)
-        )
+        sources = [checked(domain, self.strict, count) for domain in sources]
+        related = [domain.scales for domain in sources]
+        targets = [checked(domain, self.strict, count, related=related) for domain in targets]
         scales = [domain.scales for domain in targets]
         tests, validation = (
             [checked(domain, self.strict, count, scales) for domain in side]

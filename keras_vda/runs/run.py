@@ -14,6 +14,7 @@ from PIL import Image
 
 from keras_vda.common import Array, Config
 from keras_vda.data import diagnosis
+from keras_vda.data.arrays import to_array
 from keras_vda.data.colors import to_rgb
 from keras_vda.data.domains import UNLABELLED, Domain, Remarks
 from keras_vda.data.features import predict_padded
@@ -139,7 +140,8 @@ class Run:
 
         The format follows from the extension of `path` unless it is given.
         """
-        return export_model(lambda: self.model, self.class_names, Path(path), format, overwrite)
+        place = Path(path) if Path(path).name else Path(path).absolute()
+        return export_model(lambda: self.model, self.class_names, place, format, overwrite)
 
     @contextmanager
     def _opened(
@@ -223,7 +225,8 @@ def _as_domain(images: Any) -> Any:
     if isinstance(images, Image.Image):
         is_deep = images.mode[0] in "IF"
         return np.asarray(images if is_deep else to_rgb(images))[None]
-    is_one = isinstance(images, np.ndarray) and (
-        images.ndim == 2 or (images.ndim == 3 and images.shape[-1] in CHANNEL_COUNTS)
-    )
-    return images[None] if is_one else images
+    shape = tuple(getattr(images, "shape", ()))
+    is_tensor = type(images).__module__.startswith("torch")  # whose channels may come first
+    channels = (shape[-1], shape[0] if is_tensor else 0) if len(shape) == 3 else ()
+    is_one = len(shape) == 2 or any(count in CHANNEL_COUNTS for count in channels)
+    return to_array(images)[None] if is_one else images

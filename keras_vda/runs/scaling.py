@@ -73,4 +73,5 @@ def _scales(entries: list[Config]) -> list[Scales]:
 
 def _location(domain: Domain) -> str | None:
     """Data in memory has a name, but no place."""
-    return None if domain.titles else str(Path(domain.name).resolve())
+    is_in_memory = domain.titles and not Path(domain.name).is_file()
+    return None if is_in_memory else str(Path(domain.name).resolve())

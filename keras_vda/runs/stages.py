@@ -217,6 +217,7 @@ class Trainer:
                 plan.image_size,
                 plan.bottleneck,
                 plan.head_style,
+                include_top=True,  # `load_backbone` has cut it already
             )
             head = network.head
         if start:

@@ -15,10 +15,11 @@ from keras_vda.errors import InputError
 from keras_vda.files import write_json
 from keras_vda.runs.directory import RunDirectory, differences
 from keras_vda.runs.execution import execute
-from keras_vda.runs.experiment import Experiment
+from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.plan import Plan
 from keras_vda.runs.progress import ConsoleProgress, Progress
 from keras_vda.runs.run import Run, load_run
+from keras_vda.runs.scaling import record_scales
 
 
 def train(
@@ -115,11 +116,18 @@ def _is_begun_alike(stored: Config, config: Config) -> bool:
 
 
 def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:
-    """Equal settings may since have come to mean another backbone, or other file names."""
+    """Equal settings may since have come to mean another backbone, bit depth or file names."""
     if not directory.model.exists():
         raise InputError(f"{directory.model} is gone. Add --overwrite to train it again.")
     if experiment.has_own_backbone:  # a hub's would take long to load, and does not change
         _check_backbone(experiment, directory)
+    now = [entry["scales"] for entry in plain(record_scales(experiment.task))]
+    stored = directory.read_config().get("pixel_scales")
+    if stored is not None and [entry["scales"] for entry in stored] != now:
+        raise InputError(
+            f"The images' range of values has changed since {directory.path} began, so it would "
+            "misread them. Choose another --out, or add --overwrite."
+        )
     if gone := directory.outdated_predictions(experiment.task.target_names):
         raise InputError(
             f"The target's images have been renamed since {directory.predictions} was written, "

@@ -18,6 +18,7 @@ from keras_vda.runs.directory import (
     read_versioned,
 )
 from keras_vda.runs.owned import OwnedDirectory
+from keras_vda.runs.plan import REFERENCE
 
 
 @dataclass
@@ -38,8 +39,11 @@ class SearchDirectory(OwnedDirectory):
         "best.json",
         "trials.csv",
         *(f"best/{pattern}" for pattern in RunDirectory.FILES),
-        "candidates/*.npy",
-        "candidates/*.json",
+        *(
+            f"candidates/{name}.{kind}"
+            for name in ("[0-9]*", REFERENCE)
+            for kind in ("npy", "json")
+        ),
         "oracle.json",
         "tuner/**/*.json",
         "checkpoints/*.npz",

@@ -12,7 +12,8 @@ from keras import ops
 
 from keras_vda.common import Array, Config
 from keras_vda.data.arrays import is_text
-from keras_vda.data.domains import read_domain
+from keras_vda.data.domains import read_domain, scaled
+from keras_vda.data.images import ScaledPath
 from keras_vda.data.opening import open_rows, sample_of
 from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, shuffled_rows, stack
@@ -98,11 +99,12 @@ class LabelFreeScores(keras.callbacks.Callback):
 def _held_out_rows(source_val: Any, pairs: Pairs) -> Table | Stream:
     like = pairs.source.parts[0]
     if isinstance(source_val, str | os.PathLike) and isinstance(like, FileTable):
-        domain = read_domain(source_val)
+        known = [file.scales for file in like.paths[:1] if isinstance(file, ScaledPath)]
+        domain = scaled(read_domain(source_val), known)
         if unknown := domain.unknown_classes(pairs.class_names or []):
             raise InputError(f"{domain.name} has unknown classes: {', '.join(unknown)}.")
         return FileTable(
-            domain.paths, domain.indices(pairs.class_names or []), like.size, like.view
+            domain.scaled_paths, domain.indices(pairs.class_names or []), like.size, like.view
         )
     rank = keras.tree.flatten(sample_of(like)[0])[0].ndim
     rows = open_rows(source_val, labelled=True, rank=rank, names=pairs.names)
