@@ -1,21 +1,11 @@
-"""The error for mistakes that the caller can mend, and the checks that raise it."""
+"""Checks that raise an `InputError`, which the launcher defines because it needs it first."""
 
-import difflib
 import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
-
-class InputError(ValueError):
-    """Bad data or settings. The command line prints the message alone and exits with status 2."""
-
-
-def check_choice(name: str, value: object, choices: Iterable[str]) -> None:
-    options = list(choices)
-    if value not in options:
-        close = difflib.get_close_matches(str(value).lower(), options, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise InputError(f"Unknown {name} {value!r}.{hint} Choose from: {', '.join(options)}.")
+from keras_vda_launcher.errors import InputError as InputError
+from keras_vda_launcher.errors import check_choice as check_choice
 
 
 def check_number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> None:

@@ -1,4 +1,4 @@
-"""The command line's front door.
+"""What works without Keras: the settings, and the command line's front door.
 
 Importing `keras_vda` imports Keras, which takes seconds and fixes the backend. So flags are parsed
 here, beside the package, and `keras_vda.cli` is imported only once they are known to be good.

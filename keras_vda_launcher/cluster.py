@@ -3,15 +3,11 @@
 import json
 import os
 
-import click
+from keras_vda_launcher.errors import InputError
 
 JAX_VARIABLES = tuple(
     f"KERAS_DISTRIBUTION_{name}" for name in ("JOB_ADDRESSES", "NUM_PROCESSES", "PROCESS_ID")
 )
-
-
-class ClusterMistake(click.ClickException):
-    exit_code = 2
 
 
 def cluster_backend() -> str | None:
@@ -26,18 +22,18 @@ def check_cluster(backend: str, devices: object) -> None:
     meant_for = cluster_backend()
     by_torchrun = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
     if backend == "torch" and (meant_for or by_torchrun or devices not in (None, 1)):
-        raise ClusterMistake(
+        raise InputError(
             "keras-vda does not train one model on several devices or processes with torch. Use "
             "--backend jax or tensorflow, or one process on one device."
         )
     if meant_for != backend and (meant_for or by_torchrun):
         variables = ", ".join(JAX_VARIABLES) if backend == "jax" else "TF_CONFIG"
-        raise ClusterMistake(
+        raise InputError(
             f"This is one of several processes, but {backend} finds the others through "
             f"{variables}. Set that, or choose another --backend."
         )
     if meant_for and devices not in (None, "all"):
-        raise ClusterMistake(
+        raise InputError(
             "Each of several processes uses every device that it sees. Leave out --devices, and "
             "choose them with CUDA_VISIBLE_DEVICES."
         )
@@ -49,7 +45,7 @@ def _jax_processes() -> int:
     addresses, count, place = (os.environ.get(name, "") for name in JAX_VARIABLES)
     is_place = count.isdecimal() and place.isdecimal() and int(place) < int(count)
     if not (is_place and ":" in addresses and addresses.count(",") + 1 in (1, int(count))):
-        raise ClusterMistake(
+        raise InputError(
             "Set {} to the chief's HOST:PORT, {} to the number of processes, and {} to this one's "
             "place, from 0.".format(*JAX_VARIABLES)
         )
@@ -68,7 +64,7 @@ def _tensorflow_processes() -> int:
             return count
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
-    raise ClusterMistake(
+    raise InputError(
         'TF_CONFIG must name only workers, and perhaps a chief, as in {"cluster": {"worker": '
         '["HOST:PORT", "HOST:PORT"]}, "task": {"type": "worker", "index": 0}}.'
     )

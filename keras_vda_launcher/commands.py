@@ -5,11 +5,11 @@ from typing import Any
 
 import click
 
-from keras_vda_launcher import options
+from keras_vda_launcher.configs import read_settings, read_space, read_variant
 from keras_vda_launcher.doctor import diagnose
-from keras_vda_launcher.options import COUNT, EXISTING
-from keras_vda_launcher.settings import Settings, merged, read_config, read_space, read_variant
-from keras_vda_launcher.start import start
+from keras_vda_launcher.options import COUNT, EXISTING, flag, flags
+from keras_vda_launcher.settings import SearchSettings, Settings, TrainSettings
+from keras_vda_launcher.start import Command, start
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 SCENARIOS = (
@@ -29,16 +29,9 @@ def main() -> None:
     """Adapt an image classifier from labelled images to unlabelled ones from another setting."""
 
 
-@main.command(context_settings=CONTEXT)
-@options.method
-@options.data
-@options.training
-@options.devices
-@options.output("run")
-@click.option(
-    "--tensorboard", is_flag=True, default=None, help="Also log to the run's tensorboard/."
-)
-def train(config: Path | None, assignments: tuple[str, ...], **flags: Any) -> None:
+@main.command(cls=Command, context_settings=CONTEXT)
+@flags(TrainSettings)
+def train(**given: Any) -> None:
     """Train a classifier for the target, and compare it with source-only training.
 
     A DOMAIN is a folder (with a subfolder for each class, if it has labels), a `path label` list, a
@@ -48,27 +41,13 @@ def train(config: Path | None, assignments: tuple[str, ...], **flags: Any) -> No
     keras-vda train --source studio/ --target field/
     keras-vda train --method fixbi --task A-W
     """
-    settings = _with_data(config, flags, assignments)
-    start("train", settings.pop("backend", None), settings=settings)
+    start("train", settings=_with_data(read_settings(TrainSettings, **given)))
 
 
-@main.command(context_settings=CONTEXT)
-@options.method
-@click.option("--trials", type=COUNT, metavar="N", help="Default: 20. May be raised later.")
-@click.option(
-    "--tuner",
-    type=click.Choice(["bayesian", "random", "hyperband", "grid"], case_sensitive=False),
-    help="Default: bayesian.",
-)
-@click.option("--objective", metavar="SCORE", help="What chooses; see `keras-vda list`.")
+@main.command(cls=Command, context_settings=CONTEXT)
+@flags(SearchSettings)
 @click.option("--space", type=EXISTING, help="A file of ranges that replace the method's own.")
-@click.option("--workers", type=COUNT, metavar="N", help="Trials at a time, one to a GPU.")
-@options.data
-@options.training
-@options.output("search")
-def search(
-    config: Path | None, assignments: tuple[str, ...], space: Path | None, **flags: Any
-) -> None:
+def search(space: Path | None, **given: Any) -> None:
     """Tune a method with KerasTuner, choosing by a score that needs no target label.
 
     The flags of `train` give the first trial, and whatever is not searched. Repeating a command
@@ -78,11 +57,11 @@ def search(
     keras-vda search --method mcc --source studio/ --target field/ --out runs/search
     keras-vda predict runs/search new_photos/
     """
-    settings = _with_data(config, flags | {"space": space and read_space(space)}, assignments)
-    start("search", settings.pop("backend", None), settings=settings)
+    settings = read_settings(SearchSettings, space=space and read_space(space), **given)
+    start("search", settings=_with_data(settings))
 
 
-@main.command(context_settings=CONTEXT)
+@main.command(cls=Command, context_settings=CONTEXT)
 @click.option(
     "--method",
     "methods",
@@ -98,66 +77,57 @@ def search(
     "--scenario", type=click.Choice(SCENARIOS), help="Its tasks are the columns. Default: closed."
 )
 @click.option("--seeds", type=COUNT, default=3, metavar="N", help="From --seed on. Default: 3.")
-@options.benchmark
-@options.folders
-@options.training
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="runs/table")
-@options.cache_dir
+@flags(Settings, without=("method", "task", "target_val", "overwrite"))
 def table(
-    methods: tuple[str, ...], config: Path | None, assignments: tuple[str, ...], **flags: Any
+    methods: tuple[str, ...],
+    sets: tuple[str, ...],
+    tasks: tuple[str, ...],
+    scenario: str | None,
+    seeds: int,
+    **given: Any,
 ) -> None:
     """Run methods × tasks × seeds, and write Markdown, CSV and LaTeX tables.
 
     It gives the last step, the checkpoint that the --select score chooses, and the best one by
-    target labels. Whatever --out already holds is not trained again.
+    target labels. Whatever --out (default: runs/table) already holds is not trained again.
 
     \b
     keras-vda table --dataset office31 --method source-only --method mcc --seeds 3 --out runs/t
     keras-vda table --rows mcc-parts --method mcc:temperature=4 --task A-W
     """
-    own = {key: flags.pop(key) for key in ("scenario", "seeds", "out", "cache_dir")}
-    own |= {key: list(flags.pop(key)) for key in ("sets", "tasks")}
-    settings = merged(read_config(config) if config else {}, flags, assignments)
-    own["variants"] = {text: read_variant(text) for text in methods}
-    own["score"] = settings.pop("select", None)
-    start("table", settings.pop("backend", None), settings=settings, **own)
+    settings, variants = read_settings(Settings, **given), {m: read_variant(m) for m in methods}
+    layout: dict[str, Any] = {"sets": sets, "tasks": tasks, "scenario": scenario, "seeds": seeds}
+    start("table", settings=settings, variants=variants, **layout)
 
 
-@main.command(context_settings=CONTEXT)
+@main.command(cls=Command, context_settings=CONTEXT)
 @click.argument("names", nargs=-1, metavar="[FIGURE]...")
-@click.option("--task", metavar="A-W", help="Default: the benchmark's first.")
-@options.benchmark
-@options.folders
-@options.training
-@click.option("--out", type=click.Path(file_okay=False, path_type=Path), default="runs/table")
-@options.cache_dir
-def figures(config: Path | None, assignments: tuple[str, ...], **flags: Any) -> None:
+@flags(Settings, without=("method", "target_val", "overwrite"))
+def figures(names: tuple[str, ...], **given: Any) -> None:
     """Draw the papers' figures, or those named, into --out. See `keras-vda list`.
 
-    It shares its training with a `table` in the same directory.
+    It shares its training with a `table` in the same directory, by default runs/table. The default
+    --task is the benchmark's first.
     """
-    own = {key: flags.pop(key) for key in ("names", "out", "cache_dir")}
-    settings = merged(read_config(config) if config else {}, flags, assignments)
-    start("figures", settings.pop("backend", None), settings=settings, **own)
+    start("figures", settings=read_settings(Settings, **given), names=names)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("action", type=click.Choice(["list", "fetch", "verify"]), default="list")
 @click.argument("names", nargs=-1)
-@options.data_dir
+@flag("data_dir")
 def datasets(**arguments: Any) -> None:
     """List the benchmarks, download those named, or check their files."""
-    start("datasets", None, **arguments)
+    start("datasets", **arguments)
 
 
-def _with_data(config: Path | None, flags: Settings, assignments: tuple[str, ...]) -> Settings:
-    settings = merged(read_config(config) if config else {}, flags, assignments)
-    if not any(settings.get(key) for key in ("task", "source", "target")):
+def _with_data(settings: Settings) -> Settings:
+    if not (settings.task or settings.source or settings.target):
         raise click.UsageError("Give --source and --target, or a benchmark's --task such as A-W.")
     return settings
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("run", type=EXISTING)
 @click.argument("images", nargs=-1, required=True)
 @click.option("--out", type=click.Path(dir_okay=False, path_type=Path), help="Default: the screen.")
@@ -168,29 +138,29 @@ def _with_data(config: Path | None, flags: Settings, assignments: tuple[str, ...
     default=0.0,
     help="Leave the label empty below this confidence.",
 )
-@options.root
-@options.strict
-@options.backend
+@flag("root")
+@flag("strict")
+@flag("backend")
 def predict(**arguments: Any) -> None:
     """Classify IMAGES (files, folders or manifests) with the model of RUN, as CSV."""
     start("predict", **arguments)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("run", type=EXISTING)
 @click.argument("labelled", nargs=-1, required=True)
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), help="Also write the figures as JSON."
 )
-@options.root
-@options.strict
-@options.backend
+@flag("root")
+@flag("strict")
+@flag("backend")
 def evaluate(**arguments: Any) -> None:
     """Score the model of RUN on LABELLED images: overall, by class, and what it confuses."""
     start("evaluate", **arguments)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.argument("run", type=EXISTING)
 @click.option(
     "--format",
@@ -199,29 +169,29 @@ def evaluate(**arguments: Any) -> None:
 )
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The file or folder.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export at --out.")
-@options.backend
+@flag("backend")
 def export(**arguments: Any) -> None:
     """Write the model of RUN for serving, and check it in its own runtime."""
     start("export", **arguments)
 
 
-@main.command()
+@main.command(cls=Command)
 @click.option("--seed", type=click.IntRange(0, 2**31 - 1), default=0, metavar="N")
 @click.option("--steps", type=COUNT, default=600, metavar="N", help="The length of each stage.")
-@options.backend
+@flag("backend")
 def demo(**arguments: Any) -> None:
     """Adapt from printed to handwritten digits, with nothing to download."""
     start("demo", **arguments)
 
 
-@main.command()
+@main.command(cls=Command)
 def doctor() -> None:
     """Print the versions, what each backend computes on, where the cache is, and what to mend."""
     for title, finding in diagnose():
         click.echo(f"{title:<16} {finding}")
 
 
-@main.command(name="list")
+@main.command(cls=Command, name="list")
 def list_names() -> None:
     """List the methods with their settings, the scores, the backbones and the benchmarks."""
-    start("listing", None)
+    start("listing")

@@ -1,15 +1,13 @@
 """`keras-vda doctor`. It imports neither Keras nor a backend, so that it works when they do not."""
 
-import importlib.util
 import os
 import platform
-import runpy
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from keras_vda_launcher import backends, gpus
+from keras_vda_launcher.locations import cache_folder, data_folder
 from keras_vda_launcher.probe import Answer
 
 PACKAGES = ("keras-vda", "keras", "keras-hub", "keras-tuner", "numpy", "pillow")
@@ -21,7 +19,8 @@ def diagnose() -> Iterator[tuple[str, str]]:
     yield "Python", f"{platform.python_version()} on {platform.platform()}, at {sys.executable}"
     for name in PACKAGES:
         yield name, backends.version(name) or "not installed"
-    yield from _folders()
+    yield "Cache", str(cache_folder())
+    yield "Data sets", str(data_folder())
     yield from ((name, repr(os.environ[name])) for name in VARIABLES if name in os.environ)
     drivers = "".join(f"; driver {each}" for each in gpus.query("driver_version")[:1])
     yield "NVIDIA GPUs", ", ".join(gpus.query("name")) + drivers or "none that nvidia-smi lists"
@@ -35,14 +34,6 @@ def diagnose() -> Iterator[tuple[str, str]]:
     yield "Default backend", chosen
     if advice := _advice(chosen, answers):
         yield "Advice", advice
-
-
-def _folders() -> Iterator[tuple[str, str]]:
-    package = importlib.util.find_spec("keras_vda")
-    if package and package.origin:  # by its path, since importing the package would import Keras
-        locations = runpy.run_path(str(Path(package.origin).parent / "data" / "locations.py"))
-        yield "Cache", str(locations["cache_folder"]())
-        yield "Data sets", str(locations["data_folder"]())
 
 
 def _describe(backend: str, answer: Answer) -> str:

@@ -1,208 +1,256 @@
-"""Reads `--config` and `--set`, and lays the flags over them."""
+"""Every setting, once. Flags, config files, keywords and `config.json` all come from here.
 
-import json
-import tomllib
-from pathlib import Path
-from typing import Any
+A setting's class is its scope. A default is that of the fast recipe; `keras_vda.training.recipes`
+has what the others change.
+"""
 
-import yaml
+from typing import Annotated, Any, Literal
 
-from keras_vda_launcher.start import Mistake
+from pydantic import BeforeValidator, Field, field_validator
 
-Settings = dict[str, Any]
-
-MAX_CONFIG_BYTES = 2**20
-DOMAIN_KEYS = ("source", "target", "target_val")
-PATH_KEYS = ("root", "data_dir", "backbone", "baseline")
-NAME_KEYS = (
-    *("method", "recipe", "preset", "dataset", "backend"),
-    *("view", "head_style", "schedule", "precision"),
-)
-TEXT_KEYS = (
-    *DOMAIN_KEYS,
-    *PATH_KEYS,
-    "task",
-    "out",
-    "cache_dir",
-    "class_names",
-    "data",
-    "versions",
-)
-WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
-# What still holds when a flag gives a stored run another method, recipe or preset.
-DATA_KEYS = (*DOMAIN_KEYS, "dataset", "task", "partial", "data_dir", "root", "strict")
-PORTABLE_KEYS: tuple[str, ...] = (
-    *DATA_KEYS,
-    "class_names",
-    "seed",
-    "source_val",
-    "backend",
-    "method",
-    "recipe",
-)
-SCALE_KEYS = ("backbone", "image_size", "steps", "batch_size", "precision")
-OPTIMIZER_KEYS = (
-    *("learning_rate", "schedule", "nesterov", "weight_decay"),
-    *("backbone_rate", "clip_norm", "augmentation", "select"),
+from keras_vda_launcher.fields import (
+    LOWER_CASE,
+    About,
+    Count,
+    Domains,
+    Group,
+    Location,
+    Name,
+    NonNegative,
+    Positive,
 )
 
-
-def read_config(file: Path) -> Settings:
-    """A run's `config.json`, or hand-written JSON, TOML or YAML."""
-    file = file / "config.json" if file.is_dir() else file
-    settings = _normalized(_read(file, '{"method": "mcc"}'), file)
-    for key in (*DOMAIN_KEYS, *PATH_KEYS):
-        if value := settings.get(key):
-            paths = [
-                _beside(file, path) for path in (value if isinstance(value, list) else [value])
-            ]
-            settings[key] = paths if key in DOMAIN_KEYS else paths[0]
-    return settings
+# What `config.json` records besides settings.
+RECORDS = ("format_version", "versions", "data", "baseline_digest")
+# These are recorded when a run starts. They follow from its settings and data, and do not name it.
+DERIVED = ("backbone_digest", "architecture_digest", "pixel_scales", "class_numbers")
 
 
-def read_space(file: Path) -> Settings:
-    """A search space, in the same formats."""
-    return _typed(_read(file, '{"temperature": [2, 3]}'))
+class DataSettings(Group, frozen=True):
+    """Which images: the user's own domains, or a benchmark's task."""
+
+    source: Annotated[
+        Domains, About("Labelled images. Repeatable.", "DOMAIN", kept="always", is_path=True)
+    ] = []
+    target: Annotated[
+        Domains, About("Images to adapt to. Repeatable.", "DOMAIN", kept="always", is_path=True)
+    ] = []
+    target_val: Annotated[
+        Domains,
+        About(
+            "A few labelled target images, used only to judge whether adaptation helped.",
+            "DOMAIN",
+            kept="always",
+            is_path=True,
+        ),
+    ] = []
+    class_names: Annotated[
+        Annotated[list[str], BeforeValidator(list)] | None,
+        About("What the numbered labels of data in memory stand for.", kept="always"),
+    ] = None
+    root: Annotated[
+        Location | None,
+        About(
+            "Where the images of a list are, if not where it says.",
+            "DIR",
+            identity=False,
+            kept="always",
+            is_path=True,
+        ),
+    ] = None
+    strict: Annotated[
+        bool,
+        About("Refuse unreadable images, not skip them.", "", identity=False, kept="always"),
+    ] = False
+    task: Annotated[
+        str | None,
+        About("A benchmark's task, instead of --source and --target.", "A-W", kept="always"),
+    ] = None
+    partial: Annotated[bool, About("The task's partial label set.", "", kept="always")] = False
+    dataset: Annotated[
+        str | None,
+        About("office31 (default), officehome, visda2017 or domainnet.", "NAME", kept="always"),
+    ] = None
+    data_dir: Annotated[
+        Location | None,
+        About(
+            "Holds the benchmarks. Default: KERAS_VDA_DATA, else the cache.",
+            "DIR",
+            identity=False,
+            kept="always",
+            is_path=True,
+        ),
+    ] = None
 
 
-def read_variant(text: str) -> Settings:
-    """`mcc:temperature=1,weight=2` as the settings of one row of a table."""
-    method, _, assignments = text.partition(":")
-    return merged({}, {"method": method}, tuple(filter(None, assignments.split(","))))
+class MethodSettings(Group, frozen=True):
+    """Which stages a run has."""
+
+    method: Annotated[
+        Name,
+        About(
+            "auto (default; mcc in a search), mcc, fixbi, cdan+mcc, ...; see `keras-vda list`.",
+            "NAME",
+            kept="always",
+        ),
+    ] = "auto"
+    recipe: Annotated[
+        Literal["fast", "finetune", "paper"],
+        LOWER_CASE,
+        About(
+            "Frozen backbone; that, then the backbone too; or the papers' settings. Default: paper "
+            "for a benchmark on a GPU, otherwise fast.",
+            "",
+            kept="always",
+        ),
+    ] = "fast"
+    preset: Annotated[
+        Name | None, About("mcc: tllib or official. fixbi: official or paper.", "NAME")
+    ] = None
+    baseline: Annotated[
+        Location | None, About("What fixbi starts from.", "METHOD|RUN", is_path=True)
+    ] = None
 
 
-def _read(file: Path, example: str) -> Settings:
-    try:
-        if file.stat().st_size > MAX_CONFIG_BYTES:
-            raise Mistake(f"{file} is too large to be a config file.")
-        content = _parse(file.read_text("utf-8-sig"), file.suffix.lower())
-    except UnicodeDecodeError:
-        raise Mistake(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
-        raise Mistake(f"Cannot read {file}: {error}") from None
-    if not isinstance(content, dict):
-        raise Mistake(f"{file} must hold settings by name, such as {example}.")
-    return content
+class ModelSettings(Group, frozen=True):
+    """What all the stages of a run share."""
+
+    seed: Annotated[int, Field(ge=0, lt=2**31), About("Default: 0.", "N", kept="always")] = 0
+    source_val: Annotated[
+        NonNegative,
+        Field(le=0.9),
+        About(
+            "Hold out this share of the source for label-free scores; 0 trains on all of it. "
+            "Default: 0.1 in a search or if --select needs it, otherwise 0.",
+            "SHARE",
+            kept="always",
+        ),
+    ] = 0.0
+    backbone: Annotated[  # in Python, also a Keras model
+        Any,
+        About("A name, hf:// address, folder or .keras file.", "NAME", kept="recipe", is_path=True),
+    ] = "dinov2-small"
+    image_size: Annotated[Count, About("Default: 224.", "PIXELS", kept="recipe")] = 224
+    view: Annotated[Name, About("How an image to classify becomes a square.")] = "square"
+    head_style: Annotated[Name, About("Whose head: tllib or official.")] = "tllib"
+    bottleneck: Annotated[int, About("The width of the head's hidden layer.")] = 256
+    precision: Annotated[
+        Literal["float32", "bfloat16", "float16"],
+        LOWER_CASE,
+        About(
+            "Of the backbone. Default: float32, or 16 bits when a GPU that has them trains it.",
+            "",
+            kept="recipe",
+        ),
+    ] = "float32"
 
 
-def merged(config: Settings, flags: Settings, assignments: tuple[str, ...]) -> Settings:
-    """`flags` and `NAME=VALUE` or `STAGE.NAME=VALUE` assignments override `config`."""
-    flags = {key: value for key, value in flags.items() if value not in (None, ())}
-    flags = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items()}
-    by_stage: dict[str, Settings] = {}
-    for assignment in assignments:
-        name, equals, text = assignment.partition("=")
-        if not equals:
-            raise Mistake(f"--set takes NAME=VALUE; got {assignment!r}.")
-        stage, _, key = name.rpartition(".")
-        (by_stage.setdefault(stage, {}) if stage else flags)[_key(key)] = _value(_key(key), text)
+class StageSettings(Group, frozen=True, extra="allow"):
+    """How one stage trains. Any other name is taken for an argument of its method."""
 
-    config = _still_valid(config, flags)
-    stages = {
-        name: {
-            key: value for key, value in own.items() if not _overridden(key, name, config, flags)
-        }
-        for name, own in (config.get("stages") or {}).items()
-    }
-    for name, own in by_stage.items():
-        stages[name] = stages.get(name, {}) | own
-    return config | flags | {"stages": stages}
-
-
-def _still_valid(config: Settings, flags: Settings) -> Settings:
-    changed = {key for key in flags if key in config and flags[key] != config[key]}
-    if "format_version" in config and changed & {"method", "recipe", "preset"}:
-        first = (config.get("stages") or {}).get("source-only", {})
-        if config.get("method") == "auto" and "steps" in first:  # its last stage is longer
-            config = config | {"steps": first["steps"]}
-        kept = PORTABLE_KEYS if "recipe" in changed else PORTABLE_KEYS + SCALE_KEYS
-        kept += () if "method" in changed else ("preset", "baseline")
-        config = {key: config[key] for key in kept if key in config}
-        if flags.get("method") == "auto" and config.get("recipe") == "fast":
-            config.pop("steps", None)  # one length for all would cut its last stage short
-    dropped: tuple[str, ...] = ("stages",) if "baseline" in changed else ()
-    if "task" in flags:
-        dropped += ("source", "target")
-    elif "source" in flags or "target" in flags:
-        dropped += ("task", "dataset", "partial")
-    if {"task", "target"} & flags.keys():
-        dropped += ("target_val",)
-    return {key: value for key, value in config.items() if key not in dropped}
+    steps: Annotated[
+        Count, About("The length of each stage.", "N", kept="recipe", every_stage=True)
+    ] = 1500
+    batch_size: Annotated[
+        Count,
+        Field(ge=2),
+        About("Images from each side in a step.", "N", kept="recipe", every_stage=True),
+    ] = 36
+    learning_rate: Annotated[
+        Positive, About("The head's rate; with FixBi, in its own stage only.", "RATE")
+    ] = 0.01
+    schedule: Annotated[Name, About("How the rate decays.")] = "inverse"
+    nesterov: Annotated[bool, About("Whether momentum looks ahead.")] = True
+    weight_decay: Annotated[NonNegative, About("Added to the gradient, as in PyTorch.")] = 1e-3
+    backbone_rate: Annotated[
+        NonNegative, About("The backbone's rate, as a share of the head's.", "SHARE")
+    ] = 0.0
+    clip_norm: Annotated[Positive | None, About("The gradient's greatest length.")] = None
+    augmentation: Annotated[Name | None, About("The view of training images.")] = None
+    select: Annotated[
+        str | None,
+        About(
+            "Keep the checkpoint with the best label-free score, such as neighbor_agreement.",
+            "SCORE",
+        ),
+    ] = None
 
 
-def _overridden(key: str, stage: str, config: Settings, flags: Settings) -> bool:
-    """A flag reaches the same stages as it would without `--config`."""
-    reached = key in ("steps", "batch_size") or (
-        stage == "source-only" and not config.get("baseline")
-    )
-    by_head = stage == f"{config.get('method')}-head" and key not in OPTIMIZER_KEYS
-    by_auto = config.get("method") == "auto" and not stage.endswith("-head")
-    return key in flags and (reached or by_head or by_auto)
+class OutputSettings(Group, frozen=True):
+    """Where a command works. These are not stored as settings."""
+
+    out: Annotated[
+        Location | None, About("The directory to write. Default: one under runs/.", "DIR")
+    ] = None
+    overwrite: Annotated[
+        bool, About("Replace what is in --out, once the new result is finished.", "")
+    ] = False
+    cache_dir: Annotated[
+        Location | None, About("Default: KERAS_VDA_CACHE, else the user's cache.", "DIR")
+    ] = None
+    backend: Annotated[
+        Annotated[Literal["tensorflow", "jax", "torch"], LOWER_CASE] | None,
+        About(
+            "Default: KERAS_BACKEND, else the first installed one that can use the GPU, or any.",
+            "",
+            kept="always",
+        ),
+    ] = None
 
 
-def _parse(text: str, suffix: str) -> Any:
-    if suffix == ".toml":
-        return tomllib.loads(text)
-    if suffix == ".json":
-        return json.loads(text, object_pairs_hook=_without_repeats)
-    return yaml.load(text, _TextLoader)
+class Settings(
+    OutputSettings,
+    StageSettings,
+    ModelSettings,
+    MethodSettings,
+    DataSettings,
+    frozen=True,
+    extra="allow",
+):
+    """All that a user can ask for. It takes the content of a `config.json` too.
+
+    Attributes:
+        stages: Settings for single stages, by their names.
+        from_run: They come from a stored run, which states every setting.
+    """
+
+    stages: dict[str, StageSettings] = {}
+    from_run: bool = False
+
+    def __init__(self, **values: Any) -> None:
+        if "format_version" in values:
+            values = {"from_run": True, "precision": "float32"} | values
+        values = {k: v for k, v in values.items() if k not in RECORDS + DERIVED}
+        super().__init__(**values)
 
 
-class _TextLoader(yaml.BaseLoader):
-    """Reads every value as text; `_value` gives each its type."""
+class TrainSettings(Settings, frozen=True):
+    devices: Annotated[
+        int | str | None,
+        About(
+            "Divide each batch among this machine's GPUs, on jax or tensorflow. Default: 1.",
+            "N|all",
+        ),
+    ] = None
+    tensorboard: Annotated[bool, About("Also log to the run's tensorboard/.", "")] = False
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        return _without_repeats(self.construct_pairs(node, deep))
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> Settings:
-    keys = [_key(str(key)) for key, _ in pairs]
-    if len(set(keys)) < len(keys):
-        raise ValueError(f"{max(keys, key=keys.count)!r} is given twice.")
-    return dict(pairs)
-
-
-def _normalized(content: Settings, file: Path) -> Settings:
-    settings = {_key(key): _value(_key(key), value) for key, value in content.items()}
-    stages = settings.get("stages") or {}
-    if not isinstance(stages, dict) or not all(isinstance(own, dict) for own in stages.values()):
-        raise Mistake(f"In {file}, `stages` must map each stage's name to its settings.")
-    if stages:
-        settings["stages"] = {name.lower(): _normalized(own, file) for name, own in stages.items()}
-    if "space" in settings:
-        settings["space"] = _typed(settings["space"])
-    return settings
+    @field_validator("devices")
+    @classmethod
+    def _count_or_all(cls, devices: int | str | None) -> int | str | None:
+        if devices in (None, "all"):
+            return devices
+        if not str(devices).isdecimal() or not int(str(devices)):
+            raise ValueError("should be all or a number of 1 or more")
+        return int(str(devices))
 
 
-def _typed(part: Any) -> Any:
-    if isinstance(part, dict):
-        return {_key(key): _typed(value) for key, value in part.items()}
-    return [_typed(each) for each in part] if isinstance(part, list) else _value("", part)
-
-
-def _key(key: str) -> str:
-    return "_".join(key.lower().replace("-", " ").split())
-
-
-def _value(key: str, value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = value.strip()
-    if text.lower() in ("", "null", "~"):
-        return None
-    if key in TEXT_KEYS or key.endswith("_digest"):
-        return text
-    if key in NAME_KEYS:
-        return text.lower()
-    for number in (int, float):
-        try:
-            return number(text)
-        except ValueError:
-            pass
-    return WORDS.get(text.lower(), text.lower())
-
-
-def _beside(file: Path, path: object) -> str:
-    """A relative path counts from the config file if there is something there."""
-    near = file.parent / str(path)
-    return str(near if near.exists() else path)
+class SearchSettings(Settings, frozen=True):
+    trials: Annotated[Count, About("Default: 20. May be raised later.", "N")] = 20
+    tuner: Annotated[
+        Literal["bayesian", "random", "hyperband", "grid"],
+        LOWER_CASE,
+        About("Default: bayesian.", ""),
+    ] = "bayesian"
+    objective: Annotated[str | None, About("What chooses; see `keras-vda list`.", "SCORE")] = None
+    space: Annotated[Any, About("Ranges that replace the method's own.")] = None
+    workers: Annotated[Count, About("Trials at a time, one to a GPU.", "N")] = 1

@@ -13,6 +13,8 @@ import click
 
 from keras_vda_launcher.backends import BACKENDS, backend_defaults, best_backend, installed_backends
 from keras_vda_launcher.cluster import check_cluster, cluster_backend
+from keras_vda_launcher.errors import InputError
+from keras_vda_launcher.settings import Settings, TrainSettings
 
 RESUMABLE = ("train", "search", "table", "figures", "datasets")
 
@@ -21,12 +23,24 @@ class Mistake(click.ClickException):
     exit_code = 2
 
 
-def start(command: str, backend: str | None, **arguments: Any) -> None:
+class Command(click.Command):
+    """Reports a mistake in the settings as one in the flags."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except InputError as error:
+            raise Mistake(str(error)) from None
+
+
+def start(command: str, backend: str | None = None, **arguments: Any) -> None:
     """Run `keras_vda.cli.<command>.main`, turning mistakes and signals into exit statuses."""
-    cluster = cluster_backend() if command == "train" else None
+    settings: Settings | None = arguments.get("settings")
+    backend = settings.backend if settings else backend
+    cluster = cluster_backend() if isinstance(settings, TrainSettings) else None
     _choose_backend(backend or os.environ.get("KERAS_BACKEND") or cluster)
-    if command == "train":
-        check_cluster(os.environ["KERAS_BACKEND"], arguments["settings"].get("devices"))
+    if isinstance(settings, TrainSettings):
+        check_cluster(os.environ["KERAS_BACKEND"], settings.devices)
         arguments["clustered"] = cluster is not None
     signals: list[int] = []
 
@@ -42,8 +56,8 @@ def start(command: str, backend: str | None, **arguments: Any) -> None:
         from keras_vda.cli.console import guarded
         from keras_vda.hardware import keep_compiled_steps
 
-        if "settings" in arguments and cluster is None:
-            keep_compiled_steps((arguments["settings"] | arguments).get("cache_dir"))
+        if settings and cluster is None:
+            keep_compiled_steps(settings.cache_dir)
         sys.exit(guarded(module.main, **arguments))
     except (KeyboardInterrupt, Exception) as error:
         # Native code may turn the interruption into an error of its own.
@@ -70,9 +84,11 @@ def _without_native_logs() -> Iterator[None]:
 def _choose_backend(chosen: str | None) -> None:
     backend = chosen or best_backend()
     if backend not in BACKENDS:
-        raise Mistake(f"Unknown backend {backend!r}. Choose --backend from {', '.join(BACKENDS)}.")
+        raise InputError(
+            f"Unknown backend {backend!r}. Choose --backend from {', '.join(BACKENDS)}."
+        )
     if backend not in installed_backends():
-        raise Mistake(f"The {backend} backend is not installed. Run: pip install {backend}")
+        raise InputError(f"The {backend} backend is not installed. Run: pip install {backend}")
     os.environ["KERAS_BACKEND"] = backend
     for name, value in backend_defaults(backend).items():
         os.environ.setdefault(name, value)

@@ -4,7 +4,6 @@ Several copies with one --out share the work. --data-dir must hold
 office31/<domain>/images/, and the digits that `digits_accuracy.py` describes.
 """
 
-import hashlib
 import tempfile
 from contextlib import suppress
 from functools import partial
@@ -16,16 +15,14 @@ from cases.catalogue import DEVELOPMENT, DRAWN, SET_ASIDE, Case, drawn
 from cases.summary import fit_confidence, summarize
 from filelock import FileLock, Timeout
 
-from keras_vda.common import Config
+from keras_vda.auto.pipeline import AUTO, Auto
 from keras_vda.data.tasks import images_of
 from keras_vda.files import replacing, write_csv
-from keras_vda.runs.auto import Auto
-from keras_vda.runs.ensemble import Member
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.memory import release_memory
-from keras_vda.runs.plan import AUTO, Stage
-from keras_vda.runs.progress import Progress
-from keras_vda.runs.stages import Trained, Trainer
+from keras_vda.training.memory import release_memory
+from keras_vda.training.plan import Plan, Stage
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.settings import Settings
 
 KINDS = DEVELOPMENT | {DRAWN: drawn(160), "set aside": SET_ASIDE}
 
@@ -54,8 +51,8 @@ def main(
         with suppress(Timeout), FileLock(out / backbone / f"{case.name}.lock", timeout=0):
             for seed, file in enumerate(own):
                 if not file.exists():
-                    settings = manifests(case, data_dir, out) | {"backbone": backbone, "seed": seed}
-                    experiment = Experiment(settings | {"recipe": "fast"}, None, Progress())
+                    settings = manifests(case, data_dir, out).changed(backbone=backbone, seed=seed)
+                    experiment = Experiment(settings, Progress())
                     experiment.borrow_from(latest or experiment)
                     measure(experiment, file)
                     latest = experiment
@@ -65,27 +62,29 @@ def main(
         fit_confidence([own[0] for (_, case), own in done.items() if case not in SET_ASIDE])
 
 
-def manifests(case: Case, data_dir: Path, out: Path) -> Config:
+def manifests(case: Case, data_dir: Path, out: Path) -> Settings:
     settings = {}
     for side, rows in zip(("source", "target"), case.rows(data_dir, out / "images"), strict=True):
         file = out / f"{case.name}-{side}.csv"
         write_csv(file, [("path", "label"), *((path.resolve(), label) for path, label in rows)])
         settings[side] = str(file)
-    return settings
+    return Settings(**settings)
 
 
 def measure(experiment: Experiment, file: Path) -> None:
     """The labels are read once the classifier is finished."""
     with tempfile.TemporaryDirectory() as folder:
-        auto = Auto(experiment.trainer, partial(train, file.with_suffix(""), Path(folder)))
-        decision = auto.carry_out()
-    task, target = experiment.task, experiment.trainer.data.target.take(decision.rows)
+        runner = experiment.runner(
+            partial(checkpoint, experiment, file.with_suffix(""), Path(folder))
+        )
+        decision = Auto(runner).carry_out()
+    task, target = experiment.task, runner.predictor.data.target.take(decision.rows)
     found = decision.candidates | {
-        AUTO: experiment.trainer.probabilities(auto.trained[AUTO], target)
+        AUTO: runner.predictor.probabilities(runner.trained[AUTO], target)
     }
     truth = dict(zip(images_of(task.targets).digests, task.labels(task.targets), strict=True))
     labels = [truth[digest] for digest in target.digests]
-    found |= {"labels": np.array(labels), "signs": decision.signs}
+    found |= {"labels": np.array(labels), "features": decision.features}
     found["coherence_gain"] = np.array(decision.coherence_gain)
     found["chosen"] = decision.labels.argmax(axis=1)
     with replacing(file) as scratch:
@@ -93,14 +92,10 @@ def measure(experiment: Experiment, file: Path) -> None:
     release_memory()
 
 
-def train(
-    kept: Path, passing: Path, trainer: Trainer, stage: Stage, start: Member | None
-) -> Trained:
-    """The candidates' checkpoints stay, so that a new way to combine them is quick to measure."""
-    classes = hashlib.sha256(b"".join(trainer.data.source.digests)).hexdigest()[:8]
-    folder = passing if stage.name == AUTO else kept / classes
-    folder.mkdir(parents=True, exist_ok=True)
-    return trainer.train(stage, start, folder / trainer.plan.checkpoint_name(stage))
+def checkpoint(experiment: Experiment, kept: Path, passing: Path, plan: Plan, stage: Stage) -> Path:
+    """Checkpoints that no rule of `auto` bears on stay, so that a new rule is quick to measure."""
+    images = experiment.task.summary()["source_digest"]
+    return (passing if stage.needs_predictions else kept / images) / plan.checkpoint_name(stage)
 
 
 if __name__ == "__main__":

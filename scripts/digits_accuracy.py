@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image
 
 from keras_vda.common import Array
-from keras_vda.runs.digits import adapt_digits, from_scratch
+from keras_vda.training.digits import adapt_digits, from_scratch
 
 SIZE = 16  # USPS's own
 

@@ -154,8 +154,8 @@ def add_weights(name: str, folder: Path) -> None:
 def add_dataset(name: str, data_dir: str | None, folder: Path) -> None:
     from keras_vda.data.benchmark_files import BenchmarkFiles
     from keras_vda.data.benchmarks import BENCHMARKS
-    from keras_vda.data.locations import data_folder
     from keras_vda.errors import check_choice
+    from keras_vda_launcher.locations import data_folder
 
     check_choice("data set", name, BENCHMARKS)
     files = BenchmarkFiles(BENCHMARKS[name], data_folder(data_dir), print)

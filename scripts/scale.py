@@ -63,8 +63,9 @@ def measure(rows: int, options: argparse.Namespace) -> Measurement:
 
     from keras_vda.data.tasks import Task
     from keras_vda.runs.experiment import Experiment
-    from keras_vda.runs.progress import Progress
     from keras_vda.runs.training import carry_out
+    from keras_vda.training.progress import Progress
+    from keras_vda_launcher.settings import Settings
 
     class Clock(Progress):
         trained = 0.0
@@ -78,7 +79,9 @@ def measure(rows: int, options: argparse.Namespace) -> Measurement:
     settings |= {"backbone": keras.Sequential([keras.Input(shape), *stack])}
     with tempfile.TemporaryDirectory() as folder:
         clock = Clock()
-        experiment = Experiment(settings | {"image_size": IMAGE_SIZE}, folder, clock)
+        experiment = Experiment(
+            Settings(**settings, image_size=IMAGE_SIZE, cache_dir=folder), clock
+        )
         cache = experiment.features.cache(experiment.backbone, IMAGE_SIZE, experiment.draft.view)
         centers = rng.normal(0, 3 / options.width**0.5, (options.classes, options.width))
         targets = round(rows * options.target_share)

@@ -85,3 +85,14 @@ def read_csv(file):
 def assert_same_weights(first, second, atol=0.0):
     for a, b in zip(first.get_weights(), second.get_weights(), strict=True):
         np.testing.assert_allclose(a, b, atol=atol, rtol=0)
+
+
+class StopAt(vda.Progress):
+    """Ends a run without warning, as a kill would."""
+
+    def __init__(self, stage, step):
+        self.moment = stage, step
+
+    def advance(self, activity, done, total, detail=""):
+        if (activity, done) == self.moment:
+            raise KeyboardInterrupt

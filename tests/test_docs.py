@@ -11,12 +11,13 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.methods import METHODS
-from keras_vda.runs.plan import make_plan
+from keras_vda.runs.planning import make_plan
 from keras_vda.search.recipe_hypermodel import space_of
 from keras_vda.studies.figures import FIGURES
 from keras_vda.studies.variants import SETS
 from keras_vda_launcher import commands
-from keras_vda_launcher.settings import read_config, read_space
+from keras_vda_launcher.configs import read_settings, read_space
+from keras_vda_launcher.settings import Settings
 from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv
 
 once = pytest.mark.once
@@ -107,8 +108,8 @@ def test_links_lead_somewhere(page):
 
 @once
 def test_the_example_config_holds_the_defaults():
-    example = make_plan(read_config(ROOT / "tuning" / "fixbi.yaml"), shorter_domain=1)
-    assert example == make_plan({"method": "fixbi", "recipe": "fast"}, shorter_domain=1)
+    example = make_plan(read_settings(Settings, ROOT / "tuning" / "fixbi.yaml"))
+    assert example == make_plan(Settings(method="fixbi"))
 
 
 @once
@@ -125,7 +126,7 @@ def test_the_example_config_holds_the_defaults():
     ],
 )
 def test_the_example_spaces(file, method, searched):
-    plan = make_plan({"method": method, "recipe": "fast"}, shorter_domain=1)
+    plan = make_plan(Settings(method=method))
     assert set(space_of(plan, read_space(ROOT / "tuning" / f"{file}.yaml"))) == set(
         searched.split()
     )

@@ -9,8 +9,9 @@ import pytest
 
 from keras_vda import Progress
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.plan import make_plan
+from keras_vda.runs.planning import make_plan
 from keras_vda.runs.training import default_out
+from keras_vda_launcher.settings import Settings
 
 pytestmark = pytest.mark.once
 
@@ -53,12 +54,14 @@ DEFAULT_OUTS = {
 
 
 def checkpoint_names(case):
-    plan = make_plan({"precision": "float32"} | CASES[case], shorter_domain=100)
+    plan = make_plan(Settings(**{"precision": "float32"} | CASES[case])).sized(100)
     return [plan.checkpoint_name(stage) for stage in plan.stages]
 
 
 def default_name(case):
-    experiment = Experiment({"precision": "float32"} | CASES[case] | DOMAINS, None, Progress())
+    experiment = Experiment(
+        Settings(**{"precision": "float32"} | CASES[case] | DOMAINS), Progress()
+    )
     config = experiment.config(experiment.plan)
     assert config["backend"] == keras.backend.backend()
     return default_out(experiment, config["method"], config | {"backend": "jax"}).as_posix()

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from keras_vda.methods import METHODS
+from tests.networks.test_backbones import tiny_dino
 from tests.samples import blobs, small_method
-from tests.test_backbones import tiny_dino
 
 pytestmark = pytest.mark.once
 

@@ -18,6 +18,7 @@ import keras_vda as vda
 from keras_vda.methods import METHODS
 from keras_vda.runs.directory import FORMAT_VERSION
 from tests.samples import (
+    StopAt,
     blob_pairs,
     blobs,
     read_csv,
@@ -26,7 +27,6 @@ from tests.samples import (
     without_dropout,
     write_domain,
 )
-from tests.test_runs import StopAt
 
 ROOT = Path(__file__).parents[1]
 RELEASES = {1: "3cdcc59a2eddb704344a7f963dad3194ffd17b75"}  # by format version

@@ -8,7 +8,7 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto.neighborhood import Neighborhood, class_centers, likeness_to_classes
 from keras_vda.common import Array
 
-# A logistic regression on `signs_of_truth`. `scripts/auto_accuracy.py --fit` fits one afresh.
+# A logistic regression on `confidence_features`. `scripts/auto_accuracy.py --fit` fits one afresh.
 # These came from a quicker stand-in for the candidates' training, so its values will differ a bit.
 COEFFICIENTS = {
     "sureness": 0.59,
@@ -32,7 +32,7 @@ TEMPERATURES = (0.1, 50.0)
 BISECTIONS = 30
 
 
-def signs_of_truth(
+def confidence_features(
     near: Neighborhood,
     unadapted: Array,
     chosen: Array,
@@ -51,10 +51,10 @@ def signs_of_truth(
         normalize(near.target - offset), near.source, near.labels, num_classes
     )
     # Without its offset, even a target that is all one blur lands on a class's centre.
-    familiarity = (1 - near.strangeness()) * near.familiarity(likeness[own])
+    familiarity = (1 - near.novelty()) * near.familiarity(likeness[own])
     spread, source_spread = (max(_spread(rows), 1e-9) for rows in (near.target, near.source))
     centers = class_centers(near.target, classes, num_classes)
-    signs = {
+    features = {
         "sureness": logit(chosen[own].clip(1e-3, 1 - 1e-3)),
         "aligned lead": _lead(likeness, classes),
         "silhouette": _silhouette(near.target, centers, classes),
@@ -68,7 +68,7 @@ def signs_of_truth(
         "target's spread": np.log(np.clip(spread / source_spread, LEAST_SPREAD, 1)),
         "spread between classes": _spread(centers[classes]) / spread,
     }
-    return np.stack(np.broadcast_arrays(*(signs[name] for name in COEFFICIENTS)), axis=1)
+    return np.stack(np.broadcast_arrays(*(features[name] for name in COEFFICIENTS)), axis=1)
 
 
 def _spread(rows: Array) -> float:
@@ -93,8 +93,8 @@ def _lead(likeness: Array, classes: Array) -> Array:
     return (likeness[is_own] - rival) / max(likeness.std(), 1e-6)
 
 
-def chances_of_being_right(signs: Array) -> Array:
-    return expit(signs @ list(COEFFICIENTS.values()) + INTERCEPT)
+def chances_of_being_right(features: Array) -> Array:
+    return expit(features @ list(COEFFICIENTS.values()) + INTERCEPT)
 
 
 def tempered(probabilities: Array, chances: Array) -> Array:

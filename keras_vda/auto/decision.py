@@ -43,7 +43,7 @@ _ONE_CLASS = (
 
 def reason_for(near: Neighborhood, present: Array, mixture: Mixture) -> Reason:
     """Of a choice made under a shift."""
-    if near.strangeness():
+    if near.novelty():
         return "poor features"
     if not present.all():
         return "some classes"
@@ -60,16 +60,16 @@ class Decision(NamedTuple):
     candidates: dict[str, Array]  # each one's probabilities for them
     chosen: list[str]
     labels: Array  # the soft labels that the classifier learns
-    signs: Array  # for each image, what speaks for its label
+    features: Array  # each image's `confidence_features`
     mcc_weight: float = 0.0
     unadapted_weight: float = 0.0
-    outlines: bool = False  # whether they joined the backbone's features
+    with_hog: bool = False  # whether HOG joined the backbone's features
     coherence_gain: float = 0.0  # of the labels over source-only's, in `Neighborhood.coherence`
 
     @property
     def estimate(self) -> float:
         """Of the classifier's accuracy, as a share of 1."""
-        return float(chances_of_being_right(self.signs).mean())
+        return float(chances_of_being_right(self.features).mean())
 
     def explanation(self, class_names: Sequence[str]) -> str:
         return " ".join(self._sentences(class_names))
@@ -87,9 +87,9 @@ class Decision(NamedTuple):
             )
         elif predicted < total:
             yield f"In the end, {predicted} of the {total} classes received images."
-        if self.outlines:
+        if self.with_hog:
             yield (
-                "The images' outlines tell the source's classes apart better than the backbone "
+                "The images' edges (HOG) tell the source's classes apart better than the backbone "
                 "does, so auto compared images by both."
             )
         if self.reason != "no shift":

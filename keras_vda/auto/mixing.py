@@ -32,6 +32,6 @@ def mix(near: Neighborhood, unadapted: Array, aligned: Array, mcc: Array) -> Mix
     gained = near.agreement(mcc).mean() - near.agreement(aligned).mean()
     weight = float(np.clip(usual - reshared + gained, 0, MOST_WEIGHT))
     # In a target that resembles no class, the others crowd into a few, and their shares mislead.
-    weight = max(weight, MOST_WEIGHT * near.strangeness())
+    weight = max(weight, MOST_WEIGHT * near.novelty())
     checked = without_doubtful_moves(near, cautious, mcc)
     return Mixture(weight * checked + (1 - weight) * cautious, weight, (1 - weight) * part)

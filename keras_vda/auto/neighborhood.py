@@ -61,7 +61,7 @@ class Neighborhood:
         own, other = ((rows @ centers.T).max(axis=1).mean() for rows in (self.source, self.target))
         return float(other / max(own, 1e-6))
 
-    def strangeness(self) -> float:
+    def novelty(self) -> float:
         """0 for any usual shift, rising to 1 for a target that resembles no class."""
         return float(np.interp(self.resemblance(), (ALIEN, FAMILIAR), (1, 0)))
 

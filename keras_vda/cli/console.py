@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_vda.errors import InputError
-from keras_vda.runs.progress import Progress, printable
 from keras_vda.runs.run import Run
+from keras_vda.training.progress import Progress, printable
 
 MISTAKE = 2
 

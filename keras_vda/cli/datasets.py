@@ -2,9 +2,9 @@
 
 from keras_vda.data.benchmark_files import BenchmarkFiles
 from keras_vda.data.benchmarks import BENCHMARKS, find_benchmark
-from keras_vda.data.locations import data_folder
 from keras_vda.errors import InputError
-from keras_vda.runs.progress import ConsoleProgress
+from keras_vda.training.progress import ConsoleProgress
+from keras_vda_launcher.locations import data_folder
 
 
 def main(action: str, names: tuple[str, ...], data_dir: str | None) -> None:

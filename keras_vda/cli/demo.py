@@ -6,7 +6,7 @@ import keras
 
 from keras_vda.data.digits import handwritten_digits, printed_digits
 from keras_vda.hardware import device_name, unused_gpu
-from keras_vda.runs.digits import adapt_digits
+from keras_vda.training.digits import adapt_digits
 
 
 def main(seed: int, steps: int) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 from keras_vda.files import write_json
 from keras_vda.reporting.metrics import commonest_confusions
 from keras_vda.runs.outputs import check_output, holds_evaluation
-from keras_vda.runs.progress import ConsoleProgress
 from keras_vda.runs.run import load_run
+from keras_vda.training.progress import ConsoleProgress
 
 
 def main(

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from keras_vda.runs.progress import StudyProgress
 from keras_vda.studies.figures import make_figures
+from keras_vda.training.progress import StudyProgress
 
 
 def main(**arguments: Any) -> None:

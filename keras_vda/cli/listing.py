@@ -1,26 +1,30 @@
 """`keras-vda list`"""
 
+from keras_vda.auto.pipeline import AUTO, auto_stages
 from keras_vda.data.benchmarks import BENCHMARKS
 from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
 from keras_vda.methods.regularizers import REGULARIZERS
 from keras_vda.networks import BACKBONES
-from keras_vda.runs.plan import AUTO, AUTO_STAGES, STAGE_SETTINGS
 from keras_vda.selection import SCORES
 from keras_vda.studies.figures import FIGURES
 from keras_vda.studies.variants import SETS
+from keras_vda_launcher.settings import ModelSettings, StageSettings
 
 
 def main() -> None:
     print("Methods (--method), with their own settings (--set):")
-    print(f"  {AUTO:<14}the default; its stages are {', '.join(AUTO_STAGES)}")
+    print(f"  {AUTO:<14}the default; its stages are {', '.join(s.name for s in auto_stages())}")
     for name in METHODS:
         print(f"  {name:<14}{', '.join(method_arguments(name))}")
     print("\nRegularizers (as in --method cdan+mcc), with their settings:")
     for name in REGULARIZERS:
         own = [key for key in method_arguments(f"source-only+{name}") if key.startswith(name)]
         print(f"  {name:<14}{', '.join(own)}")
-    print(f"\nSettings of every stage (--set):\n  {', '.join(STAGE_SETTINGS)}")
+    for title, group in (("the whole run", ModelSettings), ("every stage", StageSettings)):
+        print(f"\nSettings of {title} (--set):")
+        for name, about in group.about().items():
+            print(f"  {name:<14}{about.help}")
     print(f"\nLabel-free scores (--select, --objective):\n  {', '.join(SCORES)}; in a search, ensv")
     print(f"\nRows of `table` (--rows):\n  {', '.join(SETS)}")
     print(f"\nFigures of `figures`:\n  {', '.join(FIGURES)}")

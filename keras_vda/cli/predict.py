@@ -8,8 +8,8 @@ from pathlib import Path
 from keras_vda.files import print_csv, write_csv
 from keras_vda.runs.directory import PREDICTION_COLUMNS
 from keras_vda.runs.outputs import check_output, holds_predictions
-from keras_vda.runs.progress import ConsoleProgress
 from keras_vda.runs.run import Prediction, load_run
+from keras_vda.training.progress import ConsoleProgress
 
 
 def main(

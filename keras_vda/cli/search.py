@@ -1,16 +1,16 @@
 """`keras-vda search`"""
 
 from keras_vda.cli.console import note_validation
-from keras_vda.common import Config
-from keras_vda.runs.plan import REFERENCE
-from keras_vda.runs.progress import StudyProgress
-from keras_vda.search import tune
-from keras_vda.search.results import ACCURACY_COLUMN
+from keras_vda.search.directory import ACCURACY_COLUMN
+from keras_vda.search.searching import tune_with
+from keras_vda.training.plan import REFERENCE
+from keras_vda.training.progress import StudyProgress
+from keras_vda_launcher.settings import SearchSettings
 
 
-def main(settings: Config) -> None:
+def main(settings: SearchSettings) -> None:
     console = StudyProgress()
-    search = tune(**settings, progress=console)
+    search = tune_with(settings, console)
     if search is None:
         return
     best, (unadapted, defaults, *_) = search.best, search.trials

@@ -1,17 +1,17 @@
 """`keras-vda table`"""
 
-from pathlib import Path
 from typing import Any
 
-from keras_vda.common import Config
-from keras_vda.runs.progress import StudyProgress
 from keras_vda.studies import formats
-from keras_vda.studies.grid import Variant
+from keras_vda.studies.grid import Variant, study_folder
 from keras_vda.studies.table import make_table
+from keras_vda.training.progress import StudyProgress
+from keras_vda_launcher.settings import Settings
 
 
-def main(settings: Config, variants: dict[str, Config], out: Path, **arguments: Any) -> None:
+def main(settings: Settings, variants: dict[str, Settings], **arguments: Any) -> None:
     console, rows = StudyProgress(), [Variant(*each) for each in variants.items()]
-    sheet = make_table(settings, out, rows, progress=console, **arguments)
+    sheet = make_table(settings, rows, progress=console, **arguments)
     console.note(f"\n{formats.markdown(sheet, ('last',))}")
+    out = study_folder(settings)
     console.note(f"table.md, table.csv and table.tex in {out} also give other checkpoints.")

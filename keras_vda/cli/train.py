@@ -1,30 +1,27 @@
 """`keras-vda train`"""
 
 from keras_vda.cli.console import note_validation
-from keras_vda.common import Config
-from keras_vda.distribution.team import teamed
-from keras_vda.runs.assisting import assist, dismiss
+from keras_vda.distribution.cluster import open_cluster
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.progress import ConsoleProgress, Progress
 from keras_vda.runs.run import Run
-from keras_vda.runs.training import train
+from keras_vda.runs.training import train_with
+from keras_vda.runs.worker import release_workers, serve
+from keras_vda.training.progress import ConsoleProgress, Progress
+from keras_vda_launcher.settings import TrainSettings
 
-NOT_SETTINGS = ("out", "overwrite", "tensorboard", "cache_dir")
 
-
-def main(settings: Config, clustered: bool = False) -> None:
+def main(settings: TrainSettings, clustered: bool = False) -> None:
     console = ConsoleProgress()
-    with teamed(settings.pop("devices", None), clustered) as team:
-        if team and not team.is_chief:
+    with open_cluster(settings.devices, clustered) as cluster:
+        if cluster and not cluster.is_chief:
             console.note(
-                f"This is process {team.share.place}; process 0 reports and writes the run"
+                f"This is process {cluster.share.place}; process 0 reports and writes the run"
             )
-            own = {key: value for key, value in settings.items() if key not in NOT_SETTINGS}
-            assist(team, Experiment(own, settings.get("cache_dir"), Progress()))
+            serve(cluster, Experiment(settings, Progress()))
             return
-        run = train(**settings, progress=console)
-        if team:
-            dismiss(team)
+        run = train_with(settings, console)
+        if cluster:
+            release_workers(cluster)
     _summarize(run, console)
 
 

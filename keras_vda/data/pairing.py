@@ -18,9 +18,8 @@ from keras_vda.data.matching import by_number, class_numbers_of
 from keras_vda.data.opening import as_domains, has_weights, inputs_of, open_rows, sample_of
 from keras_vda.data.ordering import Names, columns_of, own_classes, pooled_classes
 from keras_vda.data.rows import FileTable, Stream, Table, Weighted
-from keras_vda.data.sides import Side
+from keras_vda.data.sides import WHOLE, Share, Side
 from keras_vda.data.views import VIEWS
-from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError, check_choice, check_count
 
 __all__ = ["Pairs", "open_rows", "pair"]

@@ -3,15 +3,28 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.rows import FileTable, Row, Seed, Stream, Table, join, stack
-from keras_vda.distribution.feeding import WHOLE, Share
 from keras_vda.errors import InputError
 
 SHUFFLE_BUFFER = 512  # rows; a stream cannot be shuffled whole
+
+
+class Share(NamedTuple):
+    """The `place`-th of `parts` equal parts of a batch."""
+
+    place: int = 0
+    parts: int = 1
+
+    def rows(self, total: int) -> slice:
+        return slice(self.place * total // self.parts, (self.place + 1) * total // self.parts)
+
+
+WHOLE = Share()
 
 
 class Side:

@@ -3,29 +3,17 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import keras
 
+from keras_vda.data.sides import WHOLE, Share
 from keras_vda.errors import InputError
 
 NO_TORCH = (
     "keras-vda does not train one model on several devices or processes with torch. Use the jax or "
     "the tensorflow backend, or one process on one device."
 )
-
-
-class Share(NamedTuple):
-    """The `place`-th of `parts` equal parts of a batch."""
-
-    place: int = 0
-    parts: int = 1
-
-    def rows(self, total: int) -> slice:
-        return slice(self.place * total // self.parts, (self.place + 1) * total // self.parts)
-
-
-WHOLE = Share()
 
 
 def refuse_distributed_torch() -> None:

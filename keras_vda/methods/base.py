@@ -93,7 +93,7 @@ class Method(PairedModel):
         return [self.network]
 
     @property
-    def voters(self) -> list[keras.Model]:
+    def ensemble(self) -> list[keras.Model]:
         """The networks whose probabilities are averaged in a prediction."""
         return self.networks
 
@@ -162,7 +162,7 @@ class Method(PairedModel):
         """Probabilities (of the source, for a pair); with `labels`, the terms of that `update`."""
         if labels is None:
             inputs = source_of(inputs)
-            logits = [self.readout(net).logits(inputs, training) for net in self.voters]
+            logits = [self.readout(net).logits(inputs, training) for net in self.ensemble]
             return self._as_network(sum(ops.softmax(each) for each in logits) / len(logits))
         # Within one call, Keras keeps what every pass contributes through `add_loss`.
         return self._terms_of(update, Batch(inputs["source"], labels, inputs["target"], weights))

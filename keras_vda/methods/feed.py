@@ -9,7 +9,7 @@ import numpy as np
 from keras_vda.common import Config
 from keras_vda.data.endless import endless
 from keras_vda.data.pairing import PairedBatch, Pairs
-from keras_vda.distribution.feeding import Share
+from keras_vda.data.sides import Share
 from keras_vda.errors import InputError, check_number
 
 

@@ -154,7 +154,7 @@ class FixBi(Method):
         return [self.network, self.peer]
 
     @property
-    def voters(self) -> list[keras.Model]:
+    def ensemble(self) -> list[keras.Model]:
         if self.predict_with in SIDES:
             return [self.networks[SIDES.index(self.predict_with)]]
         return self.networks

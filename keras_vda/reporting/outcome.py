@@ -118,7 +118,7 @@ class Outcome:
             "reason": decision.reason,
             "chosen": decision.chosen,
             "mcc_weight": round(decision.mcc_weight, 3),
-            "outlines": decision.outlines,
+            "outlines": decision.with_hog,
             "shift": round(decision.shift, 3),
             "estimated_accuracy": round(100 * decision.estimate, 1),
             "classes_present": [names[index] for index in np.flatnonzero(decision.present)],
@@ -240,7 +240,7 @@ class Outcome:
     def _gain_without_labels(self) -> tuple[float, str]:
         """And a clause that says where it comes from."""
         if self.decision:
-            # The default score knows no outlines, and takes a target of few classes for a collapse.
+            # The default score knows no HOG, and takes a target of few classes for a collapse.
             # Nor is a loss telling here: a sound correction can split a cluster of look-alikes.
             gain = max(self.decision.coherence_gain, 0)
             return gain, ", and look-alikes now agree more often" * (gain > TELLING_DIFFERENCE)

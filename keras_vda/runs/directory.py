@@ -9,13 +9,13 @@ from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import from_text
 from keras_vda.runs.owned import OwnedDirectory
+from keras_vda_launcher.settings import DERIVED, Settings
 
 FORMAT_VERSION = 1
 # An unfinished run may go on after its images have moved, or their labels have been mended.
 MOVABLE = ("source", "target", "target_val", "data.scoring_digest")
-# Recorded when a run starts. They follow from its settings and data, and do not name it.
-DERIVED = ("backbone_digest", "architecture_digest", "pixel_scales", "class_numbers")
-NEVER_COMPARED = ("versions", "data_dir", "root", "strict", "format_version", *DERIVED)
+NOT_IDENTITY = tuple(name for name, about in Settings.about().items() if not about.identity)
+NEVER_COMPARED = ("versions", "format_version", *NOT_IDENTITY, *DERIVED)
 PREDICTION_COLUMNS = ("path", "label", "confidence")
 DESCRIPTIONS = {
     "data.source_digest": "the source's images or labels",
@@ -81,7 +81,8 @@ class RunDirectory(OwnedDirectory):
             raise InputError(
                 f"{self.path} holds a run with other settings or data:\n  "
                 + "\n  ".join(changes[:12])
-                + "\nChoose another --out, or add --overwrite to replace that run."
+                + "\nChoose another --out, or add --overwrite to replace that run. To go on with "
+                + f"it as it began, give --config {self.config} and this --out alone."
             )
         return True
 

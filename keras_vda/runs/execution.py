@@ -5,16 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from keras_vda.auto.decision import Decision
+from keras_vda.auto.pipeline import AUTO, Auto
 from keras_vda.common import Array, Config
 from keras_vda.data.tasks import Images, images_of
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
 from keras_vda.reporting.outcome import Outcome, Snapshot, read_scores
-from keras_vda.runs.auto import Auto
 from keras_vda.runs.directory import FORMAT_VERSION, PREDICTION_COLUMNS, RunDirectory
-from keras_vda.runs.ensemble import Member, assemble
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.plan import AUTO, Plan, Stage
-from keras_vda.runs.stages import Trained, Trainer
+from keras_vda.training.ensemble import Trained, assemble
+from keras_vda.training.plan import REFERENCE, Plan, Stage
+from keras_vda.training.runner import Runner
 
 EMBEDDED_IMAGES = 300  # of each side, for the report's map
 
@@ -29,33 +30,27 @@ def execute(
     from keras_vda.reporting.page import render_report  # matplotlib is slow to import
 
     started, config, last = time.monotonic(), directory.read_config(), plan.stages[-1]
-    trainer, task = experiment.trainer, experiment.task
+    task, predictor = experiment.task, experiment.predictor
     reference = None if shared_checkpoints else _inherited_reference(experiment, config)
 
-    def fit(trainer: Trainer, stage: Stage, start: Member | None) -> Trained:
-        checkpoint = directory.checkpoints / f"{stage.name}.npz"
+    def checkpoint(plan: Plan, stage: Stage) -> Path:
         if shared_checkpoints:
-            checkpoint = shared_checkpoints / plan.checkpoint_name(stage)
-        log_dir = directory.tensorboard / stage.name if tensorboard else None
-        return trainer.train(stage, start, checkpoint, log_dir)
+            return shared_checkpoints / plan.checkpoint_name(stage)
+        return directory.checkpoints / f"{stage.name}.npz"
 
-    trained, decision = dict(trainer.adopted), None
-    if plan.method == AUTO:
-        auto = Auto(trainer, fit)
-        decision, trained = auto.carry_out(), auto.trained
-    else:
-        for stage in plan.stages if reference is None else [last]:
-            start = trained[stage.starts_from].members[0] if stage.starts_from else None
-            trained[stage.name] = fit(trainer, stage, start)
+    runner = experiment.runner(checkpoint, plan)
+    runner.log_dir = directory.tensorboard if tensorboard else None
+    decision = run_stages(runner, with_reference=reference is None)
+    trained = runner.trained
 
     scored = images_of([*task.targets, *task.validation])
-    adapted = reference = reference or _snapshot(experiment, trained[plan.reference.name], scored)
-    if plan.reference is not last:
+    adapted = reference = reference or _snapshot(experiment, trained[REFERENCE], scored)
+    if last.name != REFERENCE:
         unadapted = reference.probabilities[: sum(map(len, task.targets))]
         adapted = _snapshot(experiment, trained[last.name], scored, unadapted)
     starting = None
     if plan.baseline and last.starts_from:
-        starting = trainer.probabilities(trained[last.starts_from], scored)
+        starting = predictor.probabilities(trained[last.starts_from], scored)
     history = [row for each in trained.values() for row in each.history]
     outcome = Outcome(task, adapted, reference, starting, history, decision)
 
@@ -70,11 +65,21 @@ def execute(
     metrics |= {
         "selected_step": trained[last.name].selected_step,
         "resumed_from_step": restored or None,
-        "features_computed": trainer.features.computed,
+        "features_computed": experiment.features.computed,
         "seconds": round(time.monotonic() - started, 1),
     }
     write_atomically(directory.report, render_report(outcome, metrics, config))
     write_json(directory.metrics, metrics)
+
+
+def run_stages(runner: Runner, with_reference: bool = False) -> Decision | None:
+    """Train the last stage and all that it needs. Returns what `auto` decided, if it ran."""
+    if runner.plan.method == AUTO:
+        return Auto(runner).carry_out()
+    if with_reference:
+        runner.train(REFERENCE)
+    runner.train(runner.plan.stages[-1].name)
+    return None
 
 
 def _inherited_reference(experiment: Experiment, config: Config) -> Snapshot | None:
@@ -94,12 +99,12 @@ def _snapshot(
     experiment: Experiment, trained: Trained, scored: Images, unadapted: Array | None = None
 ) -> Snapshot:
     # Content order is as good as random, so the first rows are a fair sample.
-    trainer, data = experiment.trainer, experiment.task.training_data
+    predictor, data = experiment.predictor, experiment.task.training_data
     sides = (data.source, data.target)
     source, target = (side.take(range(min(len(side), EMBEDDED_IMAGES))) for side in sides)
-    embeddings: list[Array] = np.split(trainer.embedding(trained, source + target), [len(source)])
-    probabilities = trainer.probabilities(trained, scored)
-    scores = trainer.evidence(trained, unadapted).scores()
+    embeddings: list[Array] = np.split(predictor.embedding(trained, source + target), [len(source)])
+    probabilities = predictor.probabilities(trained, scored)
+    scores = predictor.evidence(trained, unadapted).scores()
     return Snapshot(probabilities, embeddings[0], embeddings[1], scores)
 
 

@@ -1,8 +1,8 @@
 """Settings checked and data read: what a run, or each of a search's many runs, starts from."""
 
 import json
-import os
 import platform
+from collections.abc import Callable
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
@@ -12,57 +12,54 @@ import keras
 
 from keras_vda.common import Config
 from keras_vda.data.features import FeatureStore, architecture_digest, weights_digest
-from keras_vda.data.locations import cache_folder
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
 from keras_vda.hardware import device_name, unused_gpu
-from keras_vda.methods.registry import is_method, method_arguments
+from keras_vda.methods.registry import is_method
 from keras_vda.networks import BACKBONES, load_backbone
 from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
-from keras_vda.runs.directory import DERIVED, FORMAT_VERSION
-from keras_vda.runs.plan import AUTO, NETWORK_SETTINGS, Plan, make_plan
-from keras_vda.runs.progress import Progress
-from keras_vda.runs.request import DATA_SETTINGS, DataRequest
+from keras_vda.runs.directory import FORMAT_VERSION
+from keras_vda.runs.planning import make_plan
+from keras_vda.runs.request import DataRequest
 from keras_vda.runs.run import Run, load_run
 from keras_vda.runs.scaling import record_scales
-from keras_vda.runs.stages import Trainer
+from keras_vda.training.ensemble import Trained, first_member
+from keras_vda.training.extraction import Extractor
+from keras_vda.training.inference import Predictor
+from keras_vda.training.plan import EARLIER_RUN, Plan, Stage
+from keras_vda.training.progress import Progress
+from keras_vda.training.runner import Runner
+from keras_vda_launcher.locations import cache_folder
+from keras_vda_launcher.settings import Settings
 
-DEFAULT_METHOD = AUTO
-# What `config.json` records besides settings.
-RECORDS = ("format_version", "versions", "data", "backend", "baseline_digest", *DERIVED)
+# What a run takes over from the one that `--baseline` names.
+NETWORK_SETTINGS = ("backbone", "image_size", "view", "head_style", "bottleneck")
 
 
 class Experiment:
     """Refuses bad settings at once. The images and the backbone are read when first needed.
 
-    Args:
-        settings: Any keys of `config.json`.
-        cache_dir: Where features are kept.
-        progress: Where messages go.
-
     Attributes:
-        draft: The plan as far as it can be known without the data.
+        draft: The plan, but for the lengths that depend on the data.
         earlier: The run that `baseline` names, if it names one.
+        given_backbone: A copy of the backbone, if it was given as a model.
     """
 
-    def __init__(
-        self, settings: Config, cache_dir: str | os.PathLike[str] | None, progress: Progress
-    ) -> None:
-        self.cache_dir, self.progress = cache_folder(cache_dir), progress
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self.cache_dir, self.progress = cache_folder(settings.cache_dir), progress
         self.features = FeatureStore(self.cache_dir / "features")
-        if "format_version" in settings:
-            settings = {"precision": "float32"} | settings
-        settings = {key: value for key, value in settings.items() if key not in RECORDS}
-        located = {key: settings.pop(key) for key in DATA_SETTINGS if key in settings}
-        self.request = DataRequest(**{k: v for k, v in located.items() if v is not None})
-        method = settings.get("method") or _implied_method(settings)
-        settings["method"] = str(method).lower().replace(" ", "")
-        settings["recipe"] = str(settings.get("recipe") or self.request.default_recipe()).lower()
+        self.request = DataRequest.of(settings)
+        if "recipe" not in settings.given():
+            settings = settings.changed(recipe=self.request.default_recipe())
         self.earlier = _earlier_run(settings)
-        self.given_backbone = _name_backbone(settings)
-        self.settings = settings
-        self.draft = make_plan(settings, 1, self.request.benchmark_keys())
+        if self.earlier:
+            settings = _like_earlier(settings, self.earlier)
+        is_model = isinstance(settings.backbone, keras.Model)
+        self.given_backbone = clone(settings.backbone) if is_model else None
+        if "backbone" in settings.given():
+            settings = settings.changed(backbone=_lasting_name(settings.backbone))
+        self.draft = make_plan(settings, self.request.benchmark_keys())
 
     def borrow_from(self, other: "Experiment") -> None:
         """Take over the images and the backbone that `other` has read, where they are the same."""
@@ -85,9 +82,7 @@ class Experiment:
     @cached_property
     def plan(self) -> Plan:
         data = self.task.training_data
-        plan = make_plan(
-            self.settings, min(len(data.source), len(data.target)), self.request.benchmark_keys()
-        )
+        plan = self.draft.sized(min(len(data.source), len(data.target)))
         if plan.source_val and not data.holding_out(plan.source_val).held_out:
             raise InputError("With one image in each class, none can be held out for --source-val.")
         return plan
@@ -103,19 +98,24 @@ class Experiment:
         return weights_digest(self.backbone)[:16]
 
     @cached_property
-    def trainer(self) -> Trainer:
-        data = self.task.training_data.holding_out(self.plan.source_val)
-        trainer = Trainer(self.plan, data, self.backbone, self.features, self.progress)
+    def predictor(self) -> Predictor:
+        extractor = Extractor(self.plan, self.backbone, self.features, self.progress)
+        return Predictor(extractor, self.task.training_data.holding_out(self.plan.source_val))
+
+    def runner(self, checkpoint: Callable[[Plan, Stage], Path], plan: Plan | None = None) -> Runner:
+        """Of this experiment's plan, or of a variant of it."""
+        runner = Runner(plan or self.plan, self.predictor, checkpoint)
         if self.earlier:
-            trainer.adopt_baseline(self.earlier.model)
-        return trainer
+            members, frozen = [first_member(self.earlier.model)], self.plan.stages[-1].frozen
+            runner.trained[EARLIER_RUN] = Trained(members, frozen)
+        return runner
 
     def config(self, plan: Plan) -> Config:
         """The content of `config.json`, but for what is `derived`."""
         backend = keras.backend.backend()
         versions = {name: metadata.version(name) for name in ("keras-vda", "keras", "keras-hub")}
         versions |= {backend: __import__(backend).__version__, "python": platform.python_version()}
-        config = {"format_version": FORMAT_VERSION, **self.request.settings(), **plan.settings()}
+        config = {"format_version": FORMAT_VERSION, **self.request.config(), **plan.config()}
         config |= {"backend": backend, "data": self.task.summary(), "versions": versions}
         if self.earlier and plan.baseline:
             config["baseline_digest"] = weights_digest(self.earlier.model)[:16]
@@ -143,43 +143,33 @@ def plain(content: Any) -> Any:
     return json.loads(json.dumps(content, default=lambda number: number.item()))
 
 
-def _implied_method(settings: Config) -> str:
-    """Settings of MCC's own ask for MCC."""
-    own = any(settings.get(key) is not None for key in ("preset", *method_arguments("mcc")))
-    return "mcc" if own else DEFAULT_METHOD
-
-
-def _earlier_run(settings: Config) -> Run | None:
-    """The run that `baseline` names, whose network this one takes over."""
-    baseline = settings.get("baseline")
+def _earlier_run(settings: Settings) -> Run | None:
+    baseline = settings.baseline
     if not baseline or is_method(baseline):
         return None
     if not Path(baseline).expanduser().is_dir():
         raise InputError(f"--baseline {baseline} is neither a run directory nor a method like mcc.")
-    run = load_run(baseline)
-    settings["baseline"] = str(run.path.resolve())
-    for key in NETWORK_SETTINGS:
-        value = settings.setdefault(key, run.config[key])
-        if key != "backbone" and value != run.config[key]:
-            raise InputError(f"The --baseline run has {key} {run.config[key]}, not {value}.")
-    if not isinstance(settings["backbone"], keras.Model):
-        _name_backbone(settings)
-        if settings["backbone"] != run.config["backbone"]:
-            raise InputError(f"The --baseline run has the backbone {run.config['backbone']}.")
-    return run
+    return load_run(baseline)
 
 
-def _name_backbone(settings: Config) -> keras.Model | None:
-    """Put a lasting name in `settings`, and return a copy of the backbone if it is a model."""
-    backbone = settings.get("backbone")
+def _like_earlier(settings: Settings, run: Run) -> Settings:
+    """With the network of the run that this one starts from."""
+    network = {key: run.config[key] for key in NETWORK_SETTINGS}
+    given = {key: value for key, value in settings.given().items() if key in network}
+    for key, value in given.items():
+        if not isinstance(value, keras.Model):
+            value = _lasting_name(value) if key == "backbone" else value
+            if value != network[key]:
+                raise InputError(f"The --baseline run has {key} {network[key]}, not {value}.")
+    return settings.changed(baseline=run.path.resolve(), **network | given)
+
+
+def _lasting_name(backbone: Any) -> str:
     if isinstance(backbone, keras.Model):
-        settings["backbone"] = f"(a Keras model with the weights {weights_digest(backbone)[:16]})"
-        return clone(backbone)
-    if backbone is not None:
-        path = Path(str(backbone)).expanduser()
-        is_local = str(backbone).lower() not in BACKBONES and path.exists()
-        settings["backbone"] = str(path.resolve() if is_local else backbone)
-    return None
+        return f"(a Keras model with the weights {weights_digest(backbone)[:16]})"
+    path = Path(str(backbone)).expanduser()
+    is_local = str(backbone).lower() not in BACKBONES and path.exists()
+    return str(path.resolve() if is_local else backbone)
 
 
 def _check_backbone(backbone: keras.Model, plan: Plan) -> None:

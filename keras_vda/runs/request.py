@@ -1,7 +1,7 @@
 """Checks what the user asked for, and finds the data that it names."""
 
 import os
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,56 +9,44 @@ from keras_vda.common import Config
 from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
 from keras_vda.data.benchmarks import Benchmark, find_benchmark
 from keras_vda.data.domains import Domain, checked
-from keras_vda.data.locations import data_folder
 from keras_vda.data.matching import renamed
-from keras_vda.data.spill import open_domain
+from keras_vda.data.storing import open_domain
 from keras_vda.data.tasks import Task
 from keras_vda.data.tfds import TFDS_PREFIX
-from keras_vda.errors import InputError, check_switch
+from keras_vda.errors import InputError
 from keras_vda.hardware import has_accelerator
-from keras_vda.runs.progress import Progress
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.locations import data_folder
+from keras_vda_launcher.settings import DataSettings
 
 IN_MEMORY = "(in memory)"
 
 
-@dataclass
-class DataRequest:
+class DataRequest(DataSettings, frozen=True):
     """A benchmark's task, or the user's own domains."""
 
-    dataset: str | None = None
-    task: str | None = None
-    partial: bool = False
-    data_dir: str | None = None
-    source: list[Any] = field(default_factory=list)
-    target: list[Any] = field(default_factory=list)
-    target_val: list[Any] = field(default_factory=list)
-    class_names: list[str] | None = None
-    root: str | None = None
-    strict: bool = False
-
-    def __post_init__(self) -> None:
-        self.source, self.target, self.target_val = map(
-            as_list, (self.source, self.target, self.target_val)
-        )
-        check_switch("partial", self.partial)
-        check_switch("strict", self.strict)
-        if self.task and (self.source or self.target):
+    @classmethod
+    def of(cls, settings: DataSettings) -> "DataRequest":
+        request = cls(**settings.given(DataSettings))
+        if not request.task:
+            if not (request.source and request.target):
+                raise InputError(
+                    "Say what to train on: --source and --target, or a benchmark's --task such as "
+                    "A-W."
+                )
+            if request.partial or request.dataset:
+                raise InputError(
+                    "--partial and --dataset go with --task. Your own target needs neither."
+                )
+            return request
+        if request.source or request.target:
             raise InputError("Give either --task or --source and --target, not both.")
-        if self.task:
-            benchmark = find_benchmark(self.dataset or "office31")
-            self.dataset, self.task = benchmark.name, benchmark.task_name(str(self.task))
-            if self.partial and not benchmark.partial_classes:
-                raise InputError(f"{benchmark.title} has no partial tasks.")
-            if self.data_dir == TFDS_PREFIX and not benchmark.test_sizes:
-                raise InputError(f"TFDS has DomainNet, but not {benchmark.title}.")
-        elif not (self.source and self.target):
-            raise InputError(
-                "Say what to train on: --source and --target, or a benchmark's --task such as A-W."
-            )
-        elif self.partial or self.dataset:
-            raise InputError(
-                "--partial and --dataset go with --task. Your own target needs neither."
-            )
+        benchmark = find_benchmark(request.dataset or "office31")
+        if request.partial and not benchmark.partial_classes:
+            raise InputError(f"{benchmark.title} has no partial tasks.")
+        if request.data_dir == TFDS_PREFIX and not benchmark.test_sizes:
+            raise InputError(f"TFDS has DomainNet, but not {benchmark.title}.")
+        return request.changed(dataset=benchmark.name, task=benchmark.task_name(request.task))
 
     def benchmark_keys(self) -> tuple[str, ...]:
         """The adjustments of a recipe that apply."""
@@ -128,27 +116,21 @@ class DataRequest:
             [split(name, "test") for name in targets],
         )
 
-    def settings(self) -> Config:
+    def config(self) -> Config:
         """With absolute paths, so that `--config` works from any folder."""
-        settings = {name: getattr(self, name) for name in DATA_SETTINGS}
-        settings |= {
-            k: [_location(d) for d in settings[k]] for k in ("source", "target", "target_val")
-        }
-        settings |= {k: settings[k] and _location(settings[k]) for k in ("data_dir", "root")}
-        return settings | {"class_names": self.class_names and list(self.class_names)}
+        config = self.stored(DataSettings)
+        for name, about in self.about().items():
+            if about.is_path and (value := config.get(name)):
+                config[name] = (
+                    [*map(_location, value)] if isinstance(value, list) else _location(value)
+                )
+        return config
 
     def short_name(self) -> str:
         if self.task:
             return self.task.replace(",", "") + "-partial" * self.partial
         names = (Path(_location(side[0])).stem for side in (self.source, self.target))
         return "-".join("".join(c for c in name if c.isalnum() or c == "_")[:30] for name in names)
-
-
-DATA_SETTINGS = tuple(setting.name for setting in fields(DataRequest))
-
-
-def as_list(domains: Any) -> list[Any]:
-    return [] if domains is None else domains if isinstance(domains, list) else [domains]
 
 
 def _location(domain: Any) -> str:

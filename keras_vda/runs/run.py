@@ -21,7 +21,7 @@ from keras_vda.data.features import predict_padded
 from keras_vda.data.formats import UnreadableImageError
 from keras_vda.data.images import ImagePath, with_image
 from keras_vda.data.matching import matched
-from keras_vda.data.spill import CHANNEL_COUNTS, open_domain
+from keras_vda.data.storing import CHANNEL_COUNTS, open_domain
 from keras_vda.data.tasks import require_labels
 from keras_vda.data.threads import in_threads
 from keras_vda.data.views import FIXED_VIEWS
@@ -30,9 +30,9 @@ from keras_vda.hardware import images_at_once
 from keras_vda.reporting.metrics import classification_figures
 from keras_vda.runs.directory import RunDirectory, read_json
 from keras_vda.runs.export import Export, export_model
-from keras_vda.runs.progress import Progress, WarningProgress
-from keras_vda.runs.request import as_list
 from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
+from keras_vda.training.progress import Progress, WarningProgress
+from keras_vda_launcher.fields import as_list
 
 
 class Prediction(NamedTuple):

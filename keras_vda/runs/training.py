@@ -2,66 +2,57 @@
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 import keras
 
 from keras_vda.common import Config
+from keras_vda.distribution.cluster import active_cluster, open_cluster
 from keras_vda.distribution.feeding import check_divisible, refuse_distributed_torch
-from keras_vda.distribution.team import active_team, teamed
 from keras_vda.errors import InputError
 from keras_vda.files import write_json
-from keras_vda.runs.directory import RunDirectory, differences
+from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory, differences
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment, plain
-from keras_vda.runs.plan import Plan
-from keras_vda.runs.progress import ConsoleProgress, Progress
 from keras_vda.runs.run import Run, load_run
 from keras_vda.runs.scaling import record_scales
+from keras_vda.training.plan import Plan
+from keras_vda.training.progress import ConsoleProgress, Progress
+from keras_vda_launcher.settings import TrainSettings
 
 
 def train(
-    source: Any = None,
-    target: Any = None,
-    *,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    tensorboard: bool = False,
-    cache_dir: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
-    devices: int | str | None = None,
-    **settings: Any,
+    source: Any = None, target: Any = None, *, progress: Progress | None = None, **settings: Any
 ) -> Run:
     """Adapt a classifier from `source` to `target`, as `keras-vda train` does.
+
+    An unfinished run in `out` goes on, and a finished one is returned.
 
     Args:
         source: A labelled domain, or a list of them: a folder, list, manifest or `tfds:` address,
             or images in memory in any form that `vda.pair` takes.
         target: Likewise, with or without labels.
-        out: The run directory. An unfinished run there goes on; a finished one is returned.
-        overwrite: Replace the run in `out`, once the new one is finished.
-        tensorboard: Also log the history for TensorBoard.
-        cache_dir: Where features are kept.
         progress: Where messages go; `Progress()` silences them.
-        devices: Divide each batch among this many of the machine's devices, or `"all"`.
-        **settings: Any key of `config.json`, such as `method`, `recipe`, `task` or `steps`.
+        **settings: The command's flags, such as `out`, `overwrite`, `method`, `task` or `steps`,
+            and any key of `config.json`.
     """
-    settings |= {"source": source, "target": target}
-    if out and not (overwrite or settings.get("method")) and _holds_mcc(Path(out).expanduser()):
-        settings["method"] = "mcc"
+    given = TrainSettings(source=source, target=target, **settings)
     refuse_distributed_torch()
-    with teamed(devices):
-        experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
-        if team := active_team():
-            for stage in experiment.draft.stages:
-                check_divisible(stage.batch_size, team.engine.devices)
-        plan = experiment.plan
-        if team:
-            experiment.progress.note(f"Dividing each batch among {team.describe()}")
-        out = out or default_out(experiment, plan.method, experiment.config(plan))
-        return carry_out(experiment, plan, Path(out).expanduser(), overwrite, tensorboard)
+    with open_cluster(given.devices):
+        return train_with(given, progress or ConsoleProgress())
+
+
+def train_with(settings: TrainSettings, progress: Progress) -> Run:
+    experiment = Experiment(settings, progress)
+    if cluster := active_cluster():
+        for stage in experiment.draft.stages:
+            check_divisible(stage.batch_size, cluster.engine.devices)
+    plan = experiment.plan
+    if cluster:
+        progress.note(f"Dividing each batch among {cluster.describe()}")
+    out = Path(settings.out or default_out(experiment, plan.method, experiment.config(plan)))
+    return carry_out(experiment, plan, out.expanduser(), settings.overwrite, settings.tensorboard)
 
 
 def carry_out(
@@ -112,7 +103,7 @@ def carry_out(
 
 
 def _is_begun_alike(stored: Config, config: Config) -> bool:
-    return not differences(stored, config, ("versions", "strict"))
+    return not differences(stored, config, ("versions", *NOT_IDENTITY))
 
 
 def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:
@@ -148,14 +139,9 @@ def _check_backbone(experiment: Experiment, directory: RunDirectory) -> None:
         )
 
 
-def _holds_mcc(out: Path) -> bool:
-    """A command without a method goes on with an MCC run, since it may have begun it."""
-    directory = RunDirectory(out)
-    return directory.config.exists() and directory.read_config().get("method") == "mcc"
-
-
 def default_out(experiment: Experiment, title: str, config: Config) -> Path:
     """The same for the same command, so that repeating it resumes."""
-    identity = {key: value for key, value in config.items() if key not in ("versions", "strict")}
+    unnamed = {"versions", *NOT_IDENTITY} - {"root", "data_dir"}  # format version 1 has those two
+    identity = {key: value for key, value in config.items() if key not in unnamed}
     tag = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]
     return Path("runs", f"{experiment.request.short_name()}-{title}-{tag}")

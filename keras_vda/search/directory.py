@@ -12,13 +12,16 @@ from keras_vda.reporting.outcome import read_scores, stored_scores
 from keras_vda.runs.directory import (
     MOVABLE,
     NEVER_COMPARED,
+    NOT_IDENTITY,
     RunDirectory,
     differences,
     read_json,
     read_versioned,
 )
 from keras_vda.runs.owned import OwnedDirectory
-from keras_vda.runs.plan import REFERENCE
+from keras_vda.training.plan import REFERENCE
+
+ACCURACY_COLUMN = "target_accuracy_not_used_for_choice"  # of `trials.csv`
 
 
 @dataclass
@@ -86,7 +89,7 @@ class SearchDirectory(OwnedDirectory):
         return True
 
     def is_begun_as(self, config: Config) -> bool:
-        ignored = ("versions", "strict", "trials")
+        ignored = ("versions", "trials", *NOT_IDENTITY)
         return self.config.exists() and not differences(read_json(self.config), config, ignored)
 
     def record(self, candidate: Candidate, predictions: Array | None) -> None:

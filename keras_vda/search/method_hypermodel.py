@@ -13,11 +13,11 @@ from keras_vda.errors import check_choice, check_count, check_positive
 from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
 from keras_vda.methods.registry import method_arguments, search_space
 from keras_vda.networks import build_head
-from keras_vda.runs.plan import setting_names, with_steps
 from keras_vda.search.oracles import LENGTH_SHARE
 from keras_vda.search.spaces import overlaid, rate_range
 from keras_vda.search.tuner import LabelFreeHyperModel, check_space
 from keras_vda.selection import DEFAULT_SCORE, LabelFreeScores
+from keras_vda.training.plan import option_names, with_steps
 
 
 class MethodHyperModel(LabelFreeHyperModel):
@@ -59,7 +59,7 @@ class MethodHyperModel(LabelFreeHyperModel):
         declared = search_space(method) | {"learning_rate": rate_range(learning_rate)}
         space = overlaid(declared, space)
         for name in space:
-            check_choice("setting", name, ["learning_rate", *setting_names(method, stage=False)])
+            check_choice("setting", name, ["learning_rate", *option_names(method)])
         defaults = method_arguments(method) | arguments | {"learning_rate": learning_rate}
         super().__init__(space, {name: defaults.get(name) for name in space}, self.scores.names[0])
         self.learning_rate = learning_rate

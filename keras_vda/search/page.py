@@ -5,8 +5,8 @@ from matplotlib.figure import Figure
 from keras_vda.common import Config
 from keras_vda.reporting import plots
 from keras_vda.reporting.page import picture, render
-from keras_vda.runs.plan import REFERENCE
-from keras_vda.search.results import ACCURACY_COLUMN
+from keras_vda.search.directory import ACCURACY_COLUMN
+from keras_vda.training.plan import REFERENCE
 
 
 def render_page(rows: list[Config], config: Config) -> str:

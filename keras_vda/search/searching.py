@@ -1,6 +1,5 @@
 """From settings to a finished search directory."""
 
-import os
 import time
 from pathlib import Path
 from typing import Any
@@ -8,79 +7,70 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial
 
+from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Config
-from keras_vda.errors import InputError, check_choice, check_count
+from keras_vda.errors import InputError
 from keras_vda.files import write_json
-from keras_vda.runs.checkpoints import DivergedError
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment, plain
-from keras_vda.runs.plan import AUTO, DEFAULT_SOURCE_VAL, REFERENCE, Plan
-from keras_vda.runs.progress import ConsoleProgress, Progress
+from keras_vda.runs.planning import DEFAULT_SOURCE_VAL
 from keras_vda.runs.request import IN_MEMORY
 from keras_vda.runs.run import load_run
 from keras_vda.runs.training import carry_out, default_out
 from keras_vda.search import results, workers
 from keras_vda.search.directory import Candidate, SearchDirectory
-from keras_vda.search.oracles import ORACLES
 from keras_vda.search.recipe_hypermodel import RecipeHyperModel, space_of, varied
 from keras_vda.search.results import ENSV, Search
 from keras_vda.search.tuner import Tuner
 from keras_vda.selection.collapse import DISQUALIFIED
 from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
+from keras_vda.training.checkpoints import DivergedError
+from keras_vda.training.plan import REFERENCE, Plan
+from keras_vda.training.progress import ConsoleProgress, Progress
+from keras_vda_launcher.settings import SearchSettings
 
 
 def tune(
-    source: Any = None,
-    target: Any = None,
-    *,
-    trials: int = 20,
-    tuner: str = "bayesian",
-    objective: str = DEFAULT_SCORE,
-    space: Config | None = None,
-    workers: int = 1,
-    out: str | os.PathLike[str] | None = None,
-    overwrite: bool = False,
-    cache_dir: str | os.PathLike[str] | None = None,
-    progress: Progress | None = None,
-    **settings: Any,
+    source: Any = None, target: Any = None, *, progress: Progress | None = None, **settings: Any
 ) -> Search | None:
     """Search a method's settings without target labels, as `keras-vda search` does.
+
+    A search in `out` goes on, also with more `trials`. The first trial has the defaults, and
+    source-only competes beside the trials.
 
     Args:
         source: As in `vda.train`.
         target: As in `vda.train`. Its labels, if any, are shown beside the scores at the end.
-        trials: How many to run. The first has the defaults; source-only competes beside them.
-        tuner: `"bayesian"`, `"random"`, `"hyperband"` or `"grid"`.
-        objective: The label-free score that chooses, or `"ensv"`.
-        space: Entries that replace those of the method's own space.
-        workers: How many trials run at once on this machine.
-        out: The search directory. A search there goes on, also with more `trials`.
-        overwrite: Replace the search in `out`, once the new one is finished.
-        cache_dir: Where features are kept.
         progress: Where messages go.
-        **settings: As in `vda.train`. They give the first trial, and whatever is not searched.
+        **settings: The command's flags `trials`, `tuner`, `objective` and `workers`; `space`, as a
+            dict; and those of `vda.train`, which give the first trial and what is not searched.
 
     Returns:
         The result, except in a process that only works for another machine's chief.
     """
-    objective, tuner = score_name(objective, more=[ENSV]), str(tuner).lower()
-    check_choice("tuner", tuner, ORACLES)
-    check_count("trials", trials)
-    check_count("workers", workers)
-    if settings.get("source_val") is None:
-        settings["source_val"] = DEFAULT_SOURCE_VAL
-    settings |= {"source": source, "target": target, "method": settings.get("method") or "mcc"}
-    experiment = Experiment(settings, cache_dir, progress or ConsoleProgress())
-    if experiment.draft.method == REFERENCE:
+    given = SearchSettings(source=source, target=target, **settings)
+    return tune_with(given, progress or ConsoleProgress())
+
+
+def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
+    objective = score_name(settings.objective or DEFAULT_SCORE, more=[ENSV])
+    usual = {"method": "mcc", "source_val": DEFAULT_SOURCE_VAL}
+    experiment = Experiment(settings.changed(**usual | settings.given()), progress)
+    draft = experiment.draft
+    if draft.method == REFERENCE:
         raise InputError("Source-only stands in every search. Give a --method that adapts.")
-    if experiment.draft.method == AUTO:
+    if draft.method == AUTO:
         raise InputError("auto has nothing to tune. Give a --method such as mcc or fixbi.")
-    experiment.draft.check_can_score(objective)
-    own = {"tuner": tuner, "objective": objective, "space": space_of(experiment.draft, space)}
+    draft.check_can_score(objective)
+    own = {
+        "tuner": settings.tuner,
+        "objective": objective,
+        "space": space_of(draft, settings.space),
+    }
     config = experiment.config(experiment.plan) | plain(own)
-    out = out or default_out(experiment, f"{config['method']}-search", config)
-    searcher = _Searcher(experiment, config | {"trials": trials}, Path(out).expanduser())
-    return searcher.run(workers, overwrite)
+    out = Path(settings.out or default_out(experiment, f"{draft.method}-search", config))
+    searcher = _Searcher(experiment, config | {"trials": settings.trials}, out.expanduser())
+    return searcher.run(settings.workers, settings.overwrite)
 
 
 class RecordingTuner(Tuner):
@@ -180,8 +170,9 @@ class _Searcher:
         return self.directory.holds(self.config, overwrite)
 
     def _hypermodel(self) -> RecipeHyperModel:
-        space, checkpoints = self.config["space"], self.directory.checkpoints
-        return RecipeHyperModel(self.experiment.trainer, space, self.steering, checkpoints)
+        folder = self.directory.checkpoints
+        runner = self.experiment.runner(lambda plan, stage: folder / plan.checkpoint_name(stage))
+        return RecipeHyperModel(runner, self.config["space"], self.steering)
 
     def _tuner(self, hypermodel: RecipeHyperModel) -> RecordingTuner:
         tuner, trials, seed = (self.config[key] for key in ("tuner", "trials", "seed"))

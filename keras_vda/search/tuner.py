@@ -15,9 +15,9 @@ from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import replacing, write_json
 from keras_vda.runs.directory import differences, read_json
 from keras_vda.runs.experiment import plain
-from keras_vda.runs.memory import release_memory
 from keras_vda.search.oracles import IS_DEFAULTS, ORACLES, GridOracle
 from keras_vda.search.spaces import declare
+from keras_vda.training.memory import release_memory
 
 IDLE_WAIT_S = 0.5
 

@@ -19,8 +19,8 @@ from pathlib import Path
 
 from keras_vda.errors import InputError
 from keras_vda.hardware import release_gpu_memory
-from keras_vda.runs.progress import Progress
 from keras_vda.search.directory import SearchDirectory
+from keras_vda.training.progress import Progress
 from keras_vda_launcher import gpus
 
 ID, ADDRESS, PORT = "KERASTUNER_TUNER_ID", "KERASTUNER_ORACLE_IP", "KERASTUNER_ORACLE_PORT"

@@ -17,10 +17,10 @@ def ensv(candidates: Sequence[Array]) -> list[float]:
     >>> ensv([np.eye(2)[[0, 1, 1, 0]], np.eye(2)[[0, 1, 1, 0]], np.eye(2)[[0, 1, 0, 0]]])
     [1.0, 1.0, 0.75]
     """
-    voters = [i for i, probabilities in enumerate(candidates) if is_usable(probabilities)]
+    usable = [i for i, probabilities in enumerate(candidates) if is_usable(probabilities)]
     scores = [DISQUALIFIED] * len(candidates)
-    if voters:
-        consensus = np.argmax(sum(candidates[i] for i in voters), axis=1)
-        for i in voters:
+    if usable:
+        consensus = np.argmax(sum(candidates[i] for i in usable), axis=1)
+        for i in usable:
             scores[i] = float((candidates[i].argmax(axis=1) == consensus).mean())
     return scores

@@ -1,13 +1,12 @@
 """The papers' figures for one task."""
 
 from collections.abc import Callable, Sequence
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import entr, softmax
 
-from keras_vda.common import Array, Config
+from keras_vda.common import Array
 from keras_vda.data.benchmarks import find_benchmark
 from keras_vda.data.rows import evenly_spaced
 from keras_vda.data.tasks import Images, images_of
@@ -15,13 +14,13 @@ from keras_vda.errors import check_choice
 from keras_vda.files import replacing
 from keras_vda.methods.registry import method_arguments
 from keras_vda.reporting import diagnostics, plots
-from keras_vda.runs.checkpoints import DivergedError
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.progress import Progress
-from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
-from keras_vda.studies.grid import Grid, Variant
+from keras_vda.studies.grid import Grid, Variant, study_folder
 from keras_vda.studies.moons import two_moons
+from keras_vda.training.checkpoints import DivergedError
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.settings import Settings
 
 COMPARED = ("source-only", "dann", "cdan", "minent", "mcc")
 SAMPLE = 800  # images of each domain, for probes and maps
@@ -39,7 +38,7 @@ class Figures:
     def error_matrices(self) -> Figure:
         first = self._experiment("source-only")
         task, (source, source_labels) = first.task, self._source(first)
-        on_source = first.trainer.probabilities(self.grid.trained(first), source).argmax(axis=1)
+        on_source = first.predictor.probabilities(self.grid.trained(first), source).argmax(axis=1)
         cases = {"source-only, on the source": (source_labels, on_source)}
         for name in ("source-only", "minent", "mcc"):
             predicted = self.grid.trace(self._experiment(name)).predicted[-1]
@@ -49,13 +48,13 @@ class Figures:
         return plots.error_matrices(matrices)
 
     def two_moons(self) -> Figure:
-        return two_moons(steps=self.grid.settings.get("steps", 1500), seed=self.seed)
+        return two_moons(steps=self.grid.settings.steps, seed=self.seed)
 
     def reweighting(self) -> Figure:
         """How MCC weighs three target images as source-only sees them: unsure, torn and sure."""
         experiment = self._experiment("source-only")
         target, _ = self._target(experiment)
-        found = experiment.trainer.probabilities(self.grid.trained(experiment), target)
+        found = experiment.predictor.probabilities(self.grid.trained(experiment), target)
         tempered = softmax(np.log(found.clip(1e-30)) / method_arguments("mcc")["temperature"], 1)
         weights = 1 + np.exp(-entr(tempered).sum(axis=1))
         confusion = 1 - (tempered**2).sum(axis=1)
@@ -140,7 +139,8 @@ class Figures:
         return figure
 
     def _experiment(self, method: str, **settings: object) -> Experiment:
-        return self.grid.experiment(Variant(method, {"method": method, **settings}), {}, self.seed)
+        variant = Variant(method, Settings(method=method, **settings))
+        return self.grid.experiment(variant, Settings(), self.seed)
 
     def _around_defaults(self, method: str) -> Array:
         defaults, accuracies = method_arguments(method), np.full((len(FACTORS),) * 2, np.nan)
@@ -159,7 +159,7 @@ class Figures:
         return accuracies
 
     def _source(self, experiment: Experiment) -> tuple[Images, Array]:
-        data = experiment.trainer.data
+        data = experiment.predictor.data
         rows = evenly_spaced(len(data.source), SAMPLE)
         return data.source.take(rows), data.source_labels[rows]
 
@@ -170,7 +170,7 @@ class Figures:
         return images_of(experiment.task.targets).take(rows), labels[rows]
 
     def _embedded(self, experiment: Experiment) -> tuple[Array, Array, Array, Array]:
-        trained, embed = self.grid.trained(experiment), experiment.trainer.embedding
+        trained, embed = self.grid.trained(experiment), experiment.predictor.embedding
         (source, source_labels), (target, labels) = (
             self._source(experiment),
             self._target(experiment),
@@ -183,16 +183,13 @@ FIGURES: dict[str, Callable[[Figures], Figure]] = {
 }
 
 
-def make_figures(
-    settings: Config, names: Sequence[str], out: Path, cache_dir: str | None, progress: Progress
-) -> None:
+def make_figures(settings: Settings, names: Sequence[str], progress: Progress) -> None:
     for name in names:
         check_choice("figure", name, FIGURES)
-    if not any(settings.get(key) for key in ("task", "source", "target")):
-        tasks = find_benchmark(settings.get("dataset") or "office31").tasks("closed")
-        settings["task"] = tasks[0]
-    score = score_name(settings.pop("select", None) or DEFAULT_SCORE)
-    figures = Figures(Grid(out, settings, score, cache_dir, progress), settings.get("seed", 0))
+    if not (settings.task or settings.source or settings.target):
+        tasks = find_benchmark(settings.dataset or "office31").tasks("closed")
+        settings = settings.changed(task=tasks[0])
+    figures, out = Figures(Grid(settings, progress), settings.seed), study_folder(settings)
     with RunDirectory(out).locked():
         for name in names or FIGURES:
             figure = FIGURES[name](figures)

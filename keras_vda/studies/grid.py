@@ -13,27 +13,31 @@ from typing import NamedTuple
 
 import numpy as np
 
+from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Array, Config
-from keras_vda.data.tasks import Images, Task, images_of
+from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
 from keras_vda.reporting.metrics import task_accuracy
-from keras_vda.runs.auto import Auto
-from keras_vda.runs.checkpoints import read_history
-from keras_vda.runs.ensemble import Member
+from keras_vda.runs.execution import run_stages
 from keras_vda.runs.experiment import Experiment
-from keras_vda.runs.memory import release_memory
-from keras_vda.runs.plan import AUTO, REFERENCE, Stage, setting_names
-from keras_vda.runs.progress import Progress
-from keras_vda.runs.stages import Trained, Trainer
-from keras_vda.runs.stepping import candidate_steps
+from keras_vda.runs.planning import last_method
+from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
+from keras_vda.training.checkpoints import read_history
+from keras_vda.training.ensemble import Trained
+from keras_vda.training.inference import Predictor
+from keras_vda.training.memory import release_memory
+from keras_vda.training.plan import REFERENCE, Stage, option_names
+from keras_vda.training.progress import Progress
+from keras_vda.training.stepping import candidate_steps
+from keras_vda_launcher.settings import Settings
 
 
 class Variant(NamedTuple):
     """A row of a table."""
 
     label: str
-    settings: Config  # `method`, and whatever else sets it apart
+    settings: Settings  # `method`, and whatever else sets it apart
 
 
 class Trace(NamedTuple):
@@ -58,28 +62,24 @@ class Grid:
     """Holds one task's images and one backbone at a time, so go through it task by task.
 
     Args:
-        out: The study's directory.
-        settings: What all variants share, as in `vda.train`.
-        score: The label-free score to record.
+        settings: What all variants share. Its `select` is the label-free score to record.
     """
 
-    def __init__(
-        self, out: Path, settings: Config, score: str, cache_dir: str | None, progress: Progress
-    ) -> None:
-        self.out, self.settings, self.score = out, settings, score
-        self.cache_dir, self.progress = cache_dir, progress
+    def __init__(self, settings: Settings, progress: Progress) -> None:
+        self.out, self.score = study_folder(settings), score_name(settings.select or DEFAULT_SCORE)
+        self.settings, self.progress = settings.without("select"), progress
         self._latest: Experiment | None = None
 
-    def check(self, variants: Iterable[Variant], task: Config) -> None:
+    def check(self, variants: Iterable[Variant], task: Settings) -> None:
         """Refuse bad settings before any training."""
         for variant in variants:
-            experiment = Experiment(self._settings(variant, task, 0), self.cache_dir, Progress())
+            experiment = Experiment(self._settings(variant, task, 0), Progress())
             experiment.draft.check_can_score(self.score)
             if experiment.earlier or any(stage.select for stage in experiment.draft.stages):
                 raise InputError("A table selects, and trains FixBi's starting model, by itself.")
 
-    def experiment(self, variant: Variant, task: Config, seed: int) -> Experiment:
-        experiment = Experiment(self._settings(variant, task, seed), self.cache_dir, self.progress)
+    def experiment(self, variant: Variant, task: Settings, seed: int) -> Experiment:
+        experiment = Experiment(self._settings(variant, task, seed), self.progress)
         if self._latest:
             experiment.borrow_from(self._latest)
         if not (experiment.task.labels(experiment.task.targets) >= 0).any():
@@ -101,39 +101,28 @@ class Grid:
         return Trace(steps, scores, predicted, read_history(checkpoint))
 
     def trained(self, experiment: Experiment) -> Trained:
-        plan, trained, fit = experiment.plan, None, partial(self._fit, experiment)
-        if plan.method == AUTO:
-            auto = Auto(experiment.trainer, fit)
-            auto.carry_out()
-            return auto.trained[AUTO]
-        for stage in plan.lineage(plan.stages[-1]):
-            trained = fit(experiment.trainer, stage, trained.members[0] if trained else None)
-        assert trained is not None
-        return trained
-
-    def _fit(
-        self, experiment: Experiment, trainer: Trainer, stage: Stage, start: Member | None
-    ) -> Trained:
-        checkpoint = self._checkpoint(experiment, stage)
-        watch = partial(self._record, trainer, images_of(experiment.task.targets), checkpoint)
-        trained = trainer.train(stage, start, checkpoint, watch=watch)
-        checkpoint.with_suffix(".done").touch()
-        return trained
+        runner = experiment.runner(lambda _, stage: self._checkpoint(experiment, stage))
+        runner.watch = partial(self._record, experiment)
+        run_stages(runner)
+        for name in runner.trained:
+            self._checkpoint(experiment, runner.plan.stage(name)).with_suffix(".done").touch()
+        return runner.trained[runner.plan.stages[-1].name]
 
     def _record(
-        self, trainer: Trainer, scored: Images, checkpoint: Path, step: int, now: Trained
+        self, experiment: Experiment, stage: Stage, predictor: Predictor, now: Trained, step: int
     ) -> None:
         """The images to score go in without their labels."""
-        score = trainer.evidence(now).scores([self.score])[self.score]
-        predicted = trainer.probabilities(now, scored).argmax(axis=1).astype("int16")
-        with replacing(self._moment(checkpoint, step), durable=False) as scratch:
+        score = predictor.evidence(now).scores([self.score])[self.score]
+        probabilities = predictor.probabilities(now, images_of(experiment.task.targets))
+        file = self._moment(self._checkpoint(experiment, stage), step)
+        with replacing(file, durable=False) as scratch:
+            predicted = probabilities.argmax(axis=1).astype("int16")
             np.savez_compressed(scratch, score=score, predicted=predicted)
 
-    def _settings(self, variant: Variant, task: Config, seed: int) -> Config:
-        shared = _for_method(self.settings, variant.settings["method"])
-        stages = shared.get("stages") or {}
-        settings = shared | task | variant.settings | {"seed": seed}
-        return settings | {"stages": stages | variant.settings.get("stages", {})}
+    def _settings(self, variant: Variant, task: Settings, seed: int) -> Settings:
+        shared, own = _for_method(self.settings, variant.settings.method), variant.settings
+        stages = shared.stages | own.stages
+        return shared.changed(**task.given() | own.given() | {"seed": seed, "stages": stages})
 
     def _checkpoint(self, experiment: Experiment, stage: Stage) -> Path:
         data = [experiment.task.summary(), experiment.backbone_digest, self.score]
@@ -145,21 +134,21 @@ class Grid:
         return checkpoint.with_suffix("") / f"{step}.npz"
 
 
-def _for_method(settings: Config, method: str) -> Config:
+def study_folder(settings: Settings) -> Path:
+    return Path(settings.out or "runs/table").expanduser()
+
+
+def _for_method(settings: Settings, method: str) -> Settings:
     """A stored run's settings, less those that only its own method has."""
-    stored = settings.get("method")
-    if "format_version" not in settings or not stored:
+    if not settings.from_run:
         return settings
-    if stored.partition("+")[0] == method.partition("+")[0] and (
-        stored == AUTO or set(setting_names(stored)) <= set(setting_names(method))
-    ):
+    stored, stages = settings.method, settings.stages
+    own, other = (set(option_names(last_method(each))) for each in (stored, method))
+    if stored.partition("+")[0] == method.partition("+")[0] and own <= other:
         return settings
-    stages = settings.get("stages") or {}
-    if stored == AUTO and "steps" in stages.get(REFERENCE, {}):  # its last stage is longer
-        settings = settings | {"steps": stages[REFERENCE]["steps"]}
-    own, other = (
-        set(setting_names(REFERENCE if each == AUTO else each)) for each in (stored, method)
-    )
-    dropped = own - other | {"preset", "baseline"}
-    kept = {key: value for key, value in settings.items() if key not in dropped}
-    return kept | {"stages": {name: stages[name] for name in stages.keys() & {REFERENCE, method}}}
+    if (
+        stored == AUTO and REFERENCE in stages and "steps" in stages[REFERENCE].given()
+    ):  # its last stage is longer
+        settings = settings.changed(steps=stages[REFERENCE].steps)
+    kept = {name: stages[name] for name in stages.keys() & {REFERENCE, method}}
+    return settings.without(*own - other, "preset", "baseline").changed(stages=kept)

@@ -1,24 +1,22 @@
 """Methods × tasks × seeds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from pathlib import Path
 from typing import NamedTuple
 
-from keras_vda.common import Config
 from keras_vda.data.benchmarks import find_benchmark
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import write_atomically, write_csv
-from keras_vda.runs.checkpoints import DivergedError
 from keras_vda.runs.directory import RunDirectory
-from keras_vda.runs.progress import Progress
-from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
 from keras_vda.studies import formats
 from keras_vda.studies.grid import Grid, Trace, Variant
 from keras_vda.studies.published import published
 from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.variants import SETS, plain
+from keras_vda.training.checkpoints import DivergedError
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.settings import Settings
 
 DEFAULT_METHODS = ("source-only", "mcc", "fixbi")
 FILES = ("table.md", "table.tex", "table.csv", "runs.csv")
@@ -26,21 +24,18 @@ FILES = ("table.md", "table.tex", "table.csv", "runs.csv")
 
 class Layout(NamedTuple):
     title: str
-    tasks: dict[str, Config]  # the settings of each column
+    tasks: dict[str, Settings]  # the settings of each column
     scenario: str
 
 
 def make_table(
-    settings: Config,
-    out: Path,
+    settings: Settings,
     variants: list[Variant],
-    sets: list[str],
-    tasks: list[str],
-    scenario: str | None,
-    seeds: int,
-    score: str | None,
-    cache_dir: str | None,
     progress: Progress,
+    sets: Sequence[str] = (),
+    tasks: Sequence[str] = (),
+    scenario: str | None = None,
+    seeds: int = 3,
 ) -> Sheet:
     """Train what is missing in `out`, and write the table there in every format."""
     check_count("seeds", seeds)
@@ -48,8 +43,9 @@ def make_table(
         check_choice("set of rows", name, SETS)
     rows = {each.label: each for each in (*variants, *(v for name in sets for v in SETS[name]))}
     variants = list(rows.values()) or plain(*DEFAULT_METHODS)
-    layout, first_seed = _layout(settings, tasks, scenario), settings.get("seed", 0)
-    grid = Grid(out, settings, score_name(score or DEFAULT_SCORE), cache_dir, progress)
+    layout, first_seed = _layout(settings, tasks, scenario), settings.seed
+    grid = Grid(settings, progress)
+    out = grid.out
     for task in layout.tasks.values():
         grid.check(variants, task)
 
@@ -94,21 +90,21 @@ def make_table(
     return sheet
 
 
-def _layout(settings: Config, tasks: list[str], scenario: str | None) -> Layout:
-    if settings.get("source") or settings.get("target"):
+def _layout(settings: Settings, tasks: Sequence[str], scenario: str | None) -> Layout:
+    if settings.source or settings.target:
         if tasks or scenario:
             raise InputError("Give either --task or --scenario, or --source and --target.")
-        return Layout("Your images", {"target": {}}, "closed")
-    benchmark = find_benchmark(settings.get("dataset") or "office31")
+        return Layout("Your images", {"target": Settings()}, "closed")
+    benchmark = find_benchmark(settings.dataset or "office31")
     scenario = scenario or "closed"
-    partial = bool(settings.get("partial")) or scenario.endswith("partial")
+    partial = settings.partial or scenario.endswith("partial")
     names = [benchmark.task_name(task) for task in tasks] or benchmark.tasks(scenario)
     sources, targets = benchmark.parse_task(names[0])
     kind = ["multi-source"] * (len(sources) > 1) + ["multi-target"] * (len(targets) > 1)
     scenario = "-".join(kind + ["partial"] * partial) or "closed"
     title = f"{benchmark.title}, {scenario}" + " (mean of the classes)" * benchmark.by_class
-    shared = {"dataset": benchmark.name, "partial": partial}
-    return Layout(title, {name: shared | {"task": name} for name in names}, scenario)
+    shared = Settings(dataset=benchmark.name, partial=partial)
+    return Layout(title, {name: shared.changed(task=name) for name in names}, scenario)
 
 
 def _results(label: str, name: str, seed: int, trace: Trace, task: Task) -> Iterator[Result]:

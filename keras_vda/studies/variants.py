@@ -4,19 +4,20 @@ from typing import Any
 
 from keras_vda.methods import METHODS
 from keras_vda.studies.grid import Variant
+from keras_vda_launcher.settings import Settings
 
 
 def plain(*methods: str) -> list[Variant]:
-    return [Variant(method, {"method": method}) for method in methods]
+    return [Variant(method, Settings(method=method)) for method in methods]
 
 
 def _mcc(label: str, **settings: Any) -> Variant:
-    return Variant(f"mcc: {label}", {"method": "mcc", **settings})
+    return Variant(f"mcc: {label}", Settings(method="mcc", **settings))
 
 
 def _fixbi(label: str, **settings: Any) -> Variant:
     """FixBi's paper starts its ablations from DANN."""
-    return Variant(f"fixbi: {label}", {"method": "fixbi", "baseline": "dann", **settings})
+    return Variant(f"fixbi: {label}", Settings(method="fixbi", **{"baseline": "dann"} | settings))
 
 
 _NO_EXTRAS = {"penalty_weight": 0.0, "consistency_weight": 0.0}

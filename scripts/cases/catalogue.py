@@ -83,7 +83,7 @@ DEVELOPMENT = {
         Case("amazon1", "amazon2+blur", classes=4, tail=5),
         Case("amazon", "webcam+edges", classes=5),
     ],
-    "few and lopsided": [
+    "few and imbalanced": [
         Case(*pair, classes=classes, tail=tail)
         for pair in _ASSORTED_PAIRS
         for classes, tail in ((3, 6), (5, 12), (8, 8))

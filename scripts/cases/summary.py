@@ -50,12 +50,14 @@ def summarize(files: dict[tuple[str, str], list[Path]]) -> None:
 
 
 def fit_confidence(files: list[Path]) -> None:
-    """Print the logistic regression of being right on the signs. Every case weighs the same."""
+    """Print the logistic regression of being right on the features. Every case weighs the same."""
     runs = [dict(np.load(file)) for file in files]
-    signs = np.concatenate([run["signs"] for run in runs])
+    features = np.concatenate([run["features"] for run in runs])
     right = np.concatenate([run["chosen"] == run["labels"] for run in runs])
-    weights = np.concatenate([np.full(len(run["signs"]), 100 / len(run["signs"])) for run in runs])
-    model = LogisticRegression(max_iter=1000).fit(signs, right, weights)
+    weights = np.concatenate(
+        [np.full(len(run["features"]), 100 / len(run["features"])) for run in runs]
+    )
+    model = LogisticRegression(max_iter=1000).fit(features, right, weights)
     print(dict(zip(COEFFICIENTS, model.coef_[0].round(2).tolist(), strict=True)))
     print(f"Intercept {model.intercept_[0]:.2f}")
 

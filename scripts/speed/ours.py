@@ -16,7 +16,7 @@ from keras_vda.hardware import fastest_precision
 from keras_vda.methods import Method
 from keras_vda.networks import build_head
 from keras_vda.networks.surgery import clone
-from keras_vda.runs.stepping import steps_at_once
+from keras_vda.training.stepping import steps_at_once
 from speed import keras_networks
 from speed import workload as w
 from speed.workload import Marks, Workload

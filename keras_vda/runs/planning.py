@@ -1,0 +1,136 @@
+"""Lays the user's settings over a recipe, stage by stage."""
+
+from keras_vda.auto.pipeline import AUTO, auto_stages
+from keras_vda.common import Config
+from keras_vda.errors import InputError, check_choice
+from keras_vda.hardware import fastest_precision
+from keras_vda.methods.registry import is_method, method_arguments, split_name
+from keras_vda.training.plan import (
+    EARLIER_RUN,
+    REFERENCE,
+    Plan,
+    Stage,
+    StageSpec,
+    needs_held_out,
+    option_names,
+    setting_names,
+)
+from keras_vda.training.recipes import FAST, PRESETS, RECIPES, Recipe
+from keras_vda_launcher.settings import ModelSettings, Settings, StageSettings
+
+DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
+
+
+def make_plan(given: Settings, benchmark: tuple[str, ...] = ()) -> Plan:
+    """Fill in what `given` leaves open from its recipe, as adjusted for the `benchmark`."""
+    method, preset = given.method, _preset(given.method, given.preset)
+    defaults = RECIPES[given.recipe].settings(last_method(method), preset, benchmark)
+    if given.baseline and not defaults.baseline:
+        raise InputError(f"--baseline is for fixbi; {method} does not start from another model.")
+    given = given.changed(preset=preset, baseline=given.baseline or defaults.baseline)
+    layout = _layout(given)
+    _check_names(given, [spec for spec, _ in layout])
+    stages = [_stage(spec, recipe, given, benchmark) for spec, recipe in layout]
+    if given.recipe == "fast" and not all(stage.frozen for stage in stages):
+        raise InputError("The fast recipe keeps the backbone frozen. Use --recipe finetune.")
+    shared: Config = defaults.given(ModelSettings) | {
+        "source_val": DEFAULT_SOURCE_VAL * any(needs_held_out(stage.select) for stage in stages),
+        # Frozen features are computed once, so they can afford their full precision.
+        "precision": "float32" if stages[-1].frozen else fastest_precision(),
+    }
+    return Plan(
+        method=method,
+        recipe=given.recipe,
+        preset=preset,
+        baseline=given.baseline,
+        stages=stages,
+        **shared | given.given(ModelSettings),
+    )
+
+
+def last_method(method: str) -> str:
+    """That of the stage which gives the classifier."""
+    return auto_stages()[-1].method if method == AUTO else method
+
+
+def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
+    """Each stage, in the order of training, with the recipe that it follows."""
+    method, baseline, recipe = given.method, given.baseline, RECIPES[given.recipe]
+    first = baseline or method
+    if baseline and is_method(baseline) and split_name(baseline)[0] == split_name(method)[0]:
+        raise InputError(f"{method} cannot be its own --baseline, but an earlier run of it can.")
+    names = dict.fromkeys([REFERENCE, first] if is_method(first) else [REFERENCE])
+    layout = []
+    for spec in auto_stages() if method == AUTO else [StageSpec(name, name) for name in names]:
+        if given.recipe == "finetune":
+            head = spec._replace(name=f"{spec.name}-head")
+            layout += [(head, FAST), (spec._replace(starts_from=head.name), recipe)]
+        else:
+            layout.append((spec, recipe))
+    if baseline:
+        start = baseline if is_method(baseline) else EARLIER_RUN
+        layout.append((StageSpec(method, method, start), recipe))
+    return layout
+
+
+def _check_names(given: Settings, specs: list[StageSpec]) -> None:
+    methods = {spec.name: spec.method for spec in specs}
+    for key in given.options:
+        if given.method == AUTO and key in option_names("mcc"):
+            raise InputError(f"auto has no setting {key}. Add --method mcc.")
+        known = dict.fromkeys([*Settings.about(), *option_names(specs[-1].method)])
+        check_choice(f"{given.method} setting", key, known)
+    for name, own in given.stages.items():
+        check_choice("stage", name, methods)
+        for key in own.options:
+            check_choice(f"{name} setting", key, setting_names(methods[name]))
+
+
+def _stage(spec: StageSpec, recipe: Recipe, given: Settings, benchmark: tuple[str, ...]) -> Stage:
+    preset = given.preset if spec.method == given.method else _preset(spec.method, None)
+    usual = recipe.settings(spec.method, preset, benchmark)
+    values = usual.given(StageSettings) | usual.options
+    if spec.weight_factor != 1:
+        values["weight"] = spec.weight_factor * values.get("weight", 1.0)
+    if recipe is FAST:
+        values["steps"] = spec.length_factor * usual.steps
+    chosen = {k: v for k, v in given.given().items() if k in _reaching(spec, recipe, given)}
+    chosen |= given.stages.get(spec.name, StageSettings()).given()
+    values = {k: v for k, v in (values | chosen).items() if k in setting_names(spec.method)}
+
+    # The method's defaults are written out, so that a stored run repeats even if they change.
+    by_share = [key.replace("_share", "_steps") for key in values if key.endswith("_share")]
+    arguments = {k: v for k, v in method_arguments(spec.method).items() if k not in by_share}
+    if "preset" in arguments:
+        arguments["preset"] = preset
+    return Stage(
+        name=spec.name,
+        method=spec.method,
+        starts_from=spec.starts_from,
+        replica=spec.replica,
+        needs_predictions=spec.needs_predictions,
+        epochs=None if "steps" in chosen else usual.options.get("epochs"),
+        **arguments | values,
+    )
+
+
+def _reaching(spec: StageSpec, recipe: Recipe, given: Settings) -> list[str]:
+    """Which of the settings that name no stage apply to this one.
+
+    The optimiser's reach the last stage, and those that match it unless FixBi lies between.
+    """
+    matches = recipe is RECIPES[given.recipe] and not (
+        given.baseline and spec.method != given.method
+    )
+    names = [key for key, about in StageSettings.about().items() if matches or about.every_stage]
+    return names + (option_names(spec.method) if spec.method == last_method(given.method) else [])
+
+
+def _preset(method: str, chosen: str | None) -> str | None:
+    method = method if method == AUTO else split_name(method)[0]
+    if method not in PRESETS:
+        if chosen:
+            raise InputError(f"--preset is for {' and '.join(PRESETS)}; {method} has none.")
+        return None
+    check_choice(f"{method} preset", chosen or PRESETS[method][0], PRESETS[method])
+    return chosen or PRESETS[method][0]

@@ -1,0 +1,1 @@
+"""Recipes, the plan of stages, the runner that trains them, and checkpoints."""

@@ -1,0 +1,153 @@
+"""Runs a backbone over many images: through the cache if it is frozen, and on every device."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import keras
+import numpy as np
+
+from keras_vda.common import Array
+from keras_vda.data.features import FeatureCache, FeatureStore, pixel_batches, predict_padded
+from keras_vda.data.images import ImagePath
+from keras_vda.data.tasks import Images
+from keras_vda.data.threads import one_ahead
+from keras_vda.data.views import load_pixels
+from keras_vda.distribution.cluster import Cluster, active_cluster
+from keras_vda.hardware import images_at_once
+from keras_vda.networks.surgery import clone
+from keras_vda.training.coordinator import Coordinator
+from keras_vda.training.plan import Plan
+from keras_vda.training.progress import Progress
+from keras_vda.training.signals import DeferredSignals
+
+OnProgress = Callable[[int, int], None]
+
+
+class Extractor:
+    """The pretrained backbone, and the features of it or of a trained one."""
+
+    def __init__(
+        self, plan: Plan, pretrained: keras.Model, store: FeatureStore, progress: Progress
+    ) -> None:
+        self.plan, self.pretrained, self.store, self.progress = plan, pretrained, store, progress
+        self.policy = None if plan.precision == "float32" else f"mixed_{plan.precision}"
+
+    def pretrained_features(self, images: Images) -> Array:
+        return self.filled(self.pretrained, images).read(images.digests)
+
+    def coordinator(self) -> Coordinator | None:
+        """None if there is no cluster, or it is not this process's to direct now."""
+        cluster = active_cluster()
+        if cluster and cluster.is_chief and not cluster.occupied:
+            return Coordinator(cluster, self.plan, self.pretrained)
+        return None
+
+    def extract_as_worker(
+        self, cluster: Cluster, backbone: keras.Model, images: Images, cached: bool
+    ) -> None:
+        """Another process's part in computing the features that the chief needs."""
+        size, view, advance = (
+            self.plan.image_size,
+            self.plan.view,
+            partial(self.progress.advance, ""),
+        )
+        if cached:
+            fill_together(cluster, self._cache(backbone), images, advance)
+        else:
+            deque(features_together(cluster, backbone, images.paths, size, view, advance), 0)
+
+    def _cache(self, backbone: keras.Model) -> FeatureCache:
+        return self.store.cache(backbone, self.plan.image_size, self.plan.view, self.policy)
+
+    def filled(self, backbone: keras.Model, images: Images, for_all: bool = False) -> FeatureCache:
+        """The cache, once it has these images; `for_all`, once every process's has."""
+        cache, coordinator = self._cache(backbone), self.coordinator()
+        advance = partial(self.progress.advance, "features")
+        if coordinator and (for_all or cache.missing(images.digests)):
+            with coordinator.extracting(backbone, images, cached=True):
+                fill_together(coordinator.cluster, cache, images, advance)
+        else:
+            cache.fill(images.paths, images.digests, advance)
+        return cache
+
+    def blocks(
+        self, backbone: keras.Model, images: Images, cached: bool, size: int
+    ) -> Iterator[Array]:
+        """The images' features, about `size` at a time."""
+        starts = range(0, len(images), size)
+        if cached:
+            cache = self.filled(backbone, images)
+            yield from (cache.read(images.digests[i : i + size]) for i in starts)
+            return
+        held: list[Array] = []
+        for batch in self._computed(backbone, images):
+            held.append(batch)
+            if len(held) * len(held[0]) >= size:
+                yield np.concatenate(held)
+                held = []
+        if held:
+            yield np.concatenate(held)
+
+    def _computed(self, backbone: keras.Model, images: Images) -> Iterator[Array]:
+        size, view = self.plan.image_size, self.plan.view
+        advance, done = partial(self.progress.advance, "predicting"), 0
+        if coordinator := self.coordinator():
+            with coordinator.extracting(backbone, images, cached=False):
+                yield from features_together(
+                    coordinator.cluster, backbone, images.paths, size, view, advance
+                )
+            return
+        for pixels in pixel_batches(images.paths, size, view):
+            yield predict_padded(backbone, pixels)
+            done += len(pixels)
+            advance(done, len(images))
+
+
+def fill_together(
+    cluster: Cluster, cache: FeatureCache, images: Images, on_progress: OnProgress
+) -> None:
+    """Afterwards every process's cache has every image, whether or not they share a folder."""
+    rows = {digest: row for row, digest in enumerate(images.digests)}
+    lacking = np.array([rows[digest] for digest in cache.missing(images.digests)], int)
+    wanted = [each["rows"] for each in cluster.exchange({"rows": lacking})]
+    images, done = images.take(np.unique(np.concatenate(wanted))), 0
+    for vectors in features_together(
+        cluster, cache.backbone, images.paths, cache.image_size, cache.view, on_progress
+    ):
+        cache.add(images.digests[done : done + len(vectors)], vectors)
+        done += len(vectors)
+
+
+def features_together(
+    cluster: Cluster,
+    backbone: keras.Model,
+    paths: Sequence[ImagePath],
+    size: int,
+    view: str,
+    on_progress: OnProgress,
+) -> Iterator[Array]:
+    """The features of all `paths`, batch by batch. A process decodes only its own files."""
+    if not paths:
+        return
+    count = images_at_once() * cluster.engine.devices
+    own = cluster.share.rows(count)
+
+    def read(first: int) -> Array:
+        pixels = load_pixels(paths[first : first + count][own], size, view)
+        return np.pad(pixels, [(0, own.stop - own.start - len(pixels)), *[(0, 0)] * 3])
+
+    with DeferredSignals() as signals:
+        with cluster.copying():
+            predict = cluster.engine.predictor(clone(backbone))
+        starts = range(0, len(paths), count)
+        for first, pixels in zip(starts, one_ahead(read, starts), strict=True):
+            on_progress(first, len(paths))
+            stop = cluster.begin_computation(signals.number)
+            vectors = predict(pixels)[: len(paths) - first]
+            cluster.end_computation()
+            yield vectors
+            if stop:
+                signals.number = stop
+                return
+    on_progress(len(paths), len(paths))

@@ -1,0 +1,98 @@
+"""What a trained stage makes of images: probabilities, embeddings and label-free evidence."""
+
+from functools import cached_property
+from itertools import groupby
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_vda.common import Array
+from keras_vda.data.features import predict_padded
+from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
+from keras_vda.data.tasks import Images, TrainingData
+from keras_vda.hardware import images_at_once
+from keras_vda.networks.surgery import feature_tap
+from keras_vda.selection.evidence import MAX_DISCRIMINATED_ROWS, MAX_ROWS, Evidence, Observation
+from keras_vda.selection.neighbors import nearest_neighbors
+from keras_vda.training.ensemble import Trained
+from keras_vda.training.extraction import Extractor
+
+HEAD_BATCH_SIZE = 4096
+HEAD_BATCH_STEP = 1024
+
+
+class Predictor:
+    def __init__(self, extractor: Extractor, data: TrainingData) -> None:
+        self.extractor, self.data = extractor, data
+
+    def on(self, data: TrainingData | None) -> "Predictor":
+        return self if data is None else Predictor(self.extractor, data)
+
+    def probabilities(self, trained: Trained, images: Images) -> Array:
+        classes = trained.members[0].head.outputs[0].shape[-1]
+        total = np.zeros((len(images), classes), "float32")
+        for backbone, members in groupby(trained.members, lambda member: member.backbone):
+            heads, done = [member.head for member in members], 0
+            for rows in self.extractor.blocks(backbone, images, trained.frozen, HEAD_BATCH_SIZE):
+                for head in heads:
+                    total[done : done + len(rows)] += _through(head, rows).probabilities
+                done += len(rows)
+        total /= len(trained.members)
+        return total
+
+    def embedding(self, trained: Trained, images: Images) -> Array:
+        """What enters the first member's last layer."""
+        backbone, head = trained.members[0]
+        blocks = self.extractor.blocks(backbone, images, trained.frozen, HEAD_BATCH_SIZE)
+        return np.concatenate([_through(head, rows).features for rows in blocks])
+
+    def evidence(self, trained: Trained, unadapted: Array | None = None) -> Evidence:
+        """Its inputs are those that the stage trained on: cached features, or else pixels."""
+        data, plan, backbone = self.data, self.extractor.plan, trained.members[0].backbone
+
+        def table(
+            images: Images, labels: Array | None = None, limit: int = MAX_ROWS
+        ) -> ArrayTable | FileTable:
+            """Only the rows that the scores would take."""
+            rows = evenly_spaced(len(images), limit)
+            images, labels = images.take(rows), None if labels is None else labels[rows]
+            if trained.frozen:
+                return ArrayTable(
+                    self.extractor.filled(backbone, images).read(images.digests), labels
+                )
+            return FileTable(images.paths, labels, plan.image_size, plan.view)
+
+        def observe(batch: Array) -> Observation:
+            each = [
+                _through(head, batch if trained.frozen else predict_padded(body, batch))
+                for body, head in trained.members
+            ]
+            return Observation(np.mean([one.probabilities for one in each], 0), each[0].features)
+
+        source = held_out = None
+        if data.held_out:
+            source = table(data.source, limit=MAX_DISCRIMINATED_ROWS)
+            held_out = table(data.held_out, data.held_out_labels)
+        batch_size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
+        target = table(data.target)
+        return Evidence(
+            observe, target, lambda: self._neighbors, source, held_out, unadapted, batch_size
+        )
+
+    @cached_property
+    def _neighbors(self) -> Array:
+        scored = self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
+        return nearest_neighbors(self.extractor.pretrained_features(scored), self.data.num_classes)
+
+
+def _through(head: keras.Model, features: Array) -> Observation:
+    parts = []
+    for first in range(0, len(features), HEAD_BATCH_SIZE):
+        rows = features[first : first + HEAD_BATCH_SIZE]
+        # JAX compiles every operation again for every new shape.
+        batch = np.pad(rows, [(0, -len(rows) % HEAD_BATCH_STEP), (0, 0)])
+        outputs = feature_tap(head)(ops.convert_to_tensor(batch), False)
+        hidden, logits = (ops.cast(x, "float32") for x in outputs)
+        parts.append([ops.convert_to_numpy(x)[: len(rows)] for x in (ops.softmax(logits), hidden)])
+    return Observation(*map(np.concatenate, zip(*parts, strict=True)))

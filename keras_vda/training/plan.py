@@ -1,0 +1,182 @@
+"""The stages of a run, with everything but the data that decides their results."""
+
+import hashlib
+import json
+import math
+from typing import Any, NamedTuple
+
+import keras
+from pydantic import field_validator
+
+from keras_vda.common import Config
+from keras_vda.data.views import FIXED_VIEWS, VIEWS
+from keras_vda.errors import InputError, check_choice, check_number
+from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
+from keras_vda.methods.registry import method_arguments
+from keras_vda.networks import build_head
+from keras_vda.selection.evidence import SCORES, score_name
+from keras_vda_launcher.fields import ALWAYS_STORED
+from keras_vda_launcher.settings import MethodSettings, ModelSettings, StageSettings
+
+REFERENCE = "source-only"  # the stage that every result is compared with
+EARLIER_RUN = "baseline"  # what a stage starts from if `--baseline` names a run
+SEED_SPACING = 100_003
+# The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
+SCHEDULES = {
+    "constant": lambda _: 0.0,
+    "inverse": lambda _: 1e-3,
+    "slow-inverse": lambda _: 3e-4,
+    "progress": lambda n: 10 / n,
+}
+
+
+class StageSpec(NamedTuple):
+    """A stage before a recipe has given it settings. The first five fields are a `Stage`'s."""
+
+    name: str
+    method: str
+    starts_from: str | None = None
+    replica: int = 0
+    needs_predictions: bool = False
+    weight_factor: float = 1  # times the recipe's weight of the method's loss
+    length_factor: int = 1  # times the fast recipe's steps
+
+
+class Stage(StageSettings, frozen=True):
+    """One `fit`. Without `backbone_rate` and `augmentation`, it runs on cached features.
+
+    Attributes:
+        starts_from: The stage whose network it goes on with.
+        replica: Each has a seed of its own.
+        needs_predictions: Its data comes from what all the stages before it predict.
+        epochs: Passes over the shorter domain, which `Plan.sized` turns into `steps`.
+    """
+
+    name: str
+    method: str
+    starts_from: str | None = None
+    replica: int = 0
+    needs_predictions: bool = False
+    epochs: int | None = None
+
+    @field_validator("select")
+    @classmethod
+    def _known_score(cls, name: str | None) -> str | None:
+        return name and score_name(name)
+
+    def model_post_init(self, context: Any) -> None:
+        check_choice("schedule", self.schedule, SCHEDULES)
+        if self.augmentation is not None:
+            check_choice("augmentation", self.augmentation, VIEWS)
+        self.build_method(build_head(2, 2, 2))  # lets the method check its arguments now
+
+    @property
+    def frozen(self) -> bool:
+        return self.backbone_rate == 0 and self.augmentation is None
+
+    def build_method(self, network: keras.Model) -> Method:
+        return create_method(self.method, network, **with_steps(self.options, self.steps))
+
+    def build_optimizer(self) -> keras.Optimizer:
+        return PaperSGD(
+            InversePowerDecay(self.learning_rate, SCHEDULES[self.schedule](self.steps)),
+            nesterov=self.nesterov,
+            coupled_decay=self.weight_decay,
+            backbone_rate=self.backbone_rate,
+            clip_norm=self.clip_norm,
+        )
+
+    def config(self) -> Config:
+        return self.stored(StageSettings) | self.options
+
+    def varied(self, **changes: Any) -> "Stage":
+        """A new `x_share` takes the place of the old `x_steps`."""
+        outdated = [key.replace("_share", "_steps") for key in changes if key.endswith("_share")]
+        return Stage(**{k: v for k, v in self.given().items() if k not in outdated} | changes)
+
+
+class Plan(MethodSettings, ModelSettings, frozen=True):
+    """Make one with `keras_vda.runs.planning.make_plan`. The last stage gives the classifier."""
+
+    stages: list[Stage]
+
+    def model_post_init(self, context: Any) -> None:
+        check_choice("view", self.view, FIXED_VIEWS)
+        build_head(2, 2, self.bottleneck, self.head_style)
+        for stage in self.stages:
+            self.check_can_score(stage.select)
+
+    def check_can_score(self, name: str | None) -> None:
+        if needs_held_out(name) and not self.source_val:
+            raise InputError(f"{name} needs held-out source images. Give --source-val above 0.")
+
+    def sized(self, shorter_domain: int) -> "Plan":
+        """With each stage's length in steps."""
+
+        def in_steps(stage: Stage) -> Stage:
+            if not stage.epochs:
+                return stage
+            steps = stage.epochs * max(1, shorter_domain // stage.batch_size)
+            return stage.changed(steps=steps, epochs=None)
+
+        return self.changed(stages=list(map(in_steps, self.stages)))
+
+    def stage(self, name: str) -> Stage:
+        return next(stage for stage in self.stages if stage.name == name)
+
+    def lineage(self, stage: Stage) -> list[Stage]:
+        """The stages that lead to this one, and itself."""
+        parents = [each for each in self.stages if each.name == stage.starts_from]
+        return [*self.lineage(parents[0]), stage] if parents else [stage]
+
+    def seed_of(self, stage: Stage) -> int:
+        return self.seed + SEED_SPACING * stage.replica
+
+    def checkpoint_name(self, stage: Stage) -> str:
+        """Equal for stages that give the same weights on one task, whatever plan they are in."""
+        inputs = self.lineage(stage)
+        if stage.needs_predictions:
+            inputs = self.stages[: self.stages.index(stage) + 1]
+        shared = self.stored(ModelSettings)
+        identity = [value for key, value in shared.items() if key in ALWAYS_STORED]
+        identity += [[each.method, each.config()] for each in inputs]
+        # Format version 1 has the precision without its name.
+        later = {key: value for key, value in shared.items() if key not in ALWAYS_STORED}
+        identity += [value if key == "precision" else [key, value] for key, value in later.items()]
+        digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
+        return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
+
+    def unadapted(self) -> "Plan":
+        """The source-only part of this plan, as a plan of its own."""
+        stages = self.lineage(self.stage(REFERENCE))
+        return self.changed(method=REFERENCE, preset=None, baseline=None, stages=stages)
+
+    def config(self) -> Config:
+        """As `Settings` takes it: the last stage's at the top, the others' under `stages`."""
+        *earlier, last = self.stages
+        stages = {"stages": {stage.name: stage.config() for stage in earlier}}
+        return self.stored(MethodSettings) | self.stored(ModelSettings) | last.config() | stages
+
+
+def needs_held_out(score: str | None) -> bool:
+    return score in SCORES and SCORES[score].needs_held_out
+
+
+def with_steps(options: Config, steps: int) -> Config:
+    """Each `x_share` as the `x_steps` that it means in a stage of this length."""
+    arguments = {key: value for key, value in options.items() if not key.endswith("_share")}
+    for key in options.keys() - arguments.keys():
+        check_number(key, options[key], high=1.0)
+        arguments.setdefault(key.replace("_share", "_steps"), math.ceil(options[key] * steps))
+    return arguments
+
+
+def option_names(method: str) -> list[str]:
+    """The method's own settings."""
+    arguments = [name for name in method_arguments(method) if name != "preset"]
+    return arguments + [k.replace("_steps", "_share") for k in arguments if k.endswith("_steps")]
+
+
+def setting_names(method: str) -> list[str]:
+    """All the settings of a stage of this method."""
+    return [*StageSettings.about(), *option_names(method)]

@@ -1,0 +1,129 @@
+"""Trains a plan's stages, for `train`, `auto`, `search` and `table`. It sees no target label."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import keras
+
+from keras_vda.common import Array
+from keras_vda.data.pairing import Pairs, pair
+from keras_vda.data.rows import FileTable
+from keras_vda.data.tasks import TrainingData
+from keras_vda.distribution.cluster import active_cluster
+from keras_vda.networks import Classifier, build_head
+from keras_vda.networks.surgery import clone
+from keras_vda.training.checkpoints import read_state, write_state
+from keras_vda.training.ensemble import Member, Trained, members_of
+from keras_vda.training.fitting import StageFit
+from keras_vda.training.inference import Predictor
+from keras_vda.training.plan import EARLIER_RUN, Plan, Stage
+from keras_vda.training.stepping import Stepper
+
+
+@dataclass
+class Runner:
+    """Trains each stage once, after the one that it starts from, or restores its checkpoint.
+
+    Attributes:
+        checkpoint: Gives the file of a stage.
+        trained: The stages that have run, and any model from elsewhere, by name.
+        log_dir: For TensorBoard.
+        watch: Is shown a stage's model and its step at each candidate checkpoint.
+    """
+
+    plan: Plan
+    predictor: Predictor
+    checkpoint: Callable[[Plan, Stage], Path]
+    trained: dict[str, Trained] = field(default_factory=dict)
+    log_dir: Path | None = None
+    watch: Callable[[Stage, Predictor, Trained, int], None] | None = None
+
+    def train(self, name: str, data: TrainingData | None = None) -> Trained:
+        """`data` takes the place of the task's, for this stage and those that lead to it."""
+        if name not in self.trained:
+            stage = self.plan.stage(name)
+            start = self.train(stage.starts_from, data).members[0] if stage.starts_from else None
+            self.trained[name] = self._fit(stage, start, self.predictor.on(data))
+        return self.trained[name]
+
+    def for_plan(self, plan: Plan) -> "Runner":
+        """A runner of a variant of this plan, which gets the earlier stages that they share."""
+        own = self.plan
+        same = [
+            s.name for s in plan.stages[:-1] if plan.lineage(s) == own.lineage(own.stage(s.name))
+        ]
+        from_elsewhere = [name for name in self.trained if name == EARLIER_RUN]
+        shared = {name: self.train(name) for name in from_elsewhere + same}
+        return replace(self, plan=plan, trained=shared)
+
+    def _fit(self, stage: Stage, start: Member | None, predictor: Predictor) -> Trained:
+        extractor, data = predictor.extractor, predictor.data
+        backbone = start.backbone if start else extractor.pretrained
+        keras.utils.set_random_seed(self.plan.seed_of(stage))
+        method = stage.build_method(_network(stage, backbone, start, predictor))
+        trained = Trained(members_of(method, backbone), stage.frozen)
+
+        def judge(score: str) -> float:
+            return predictor.evidence(trained).scores([score])[score]
+
+        show = self.watch and partial(self.watch, stage, predictor, trained)
+        pairs, checkpoint = _pairs(stage, backbone, predictor), self.checkpoint(self.plan, stage)
+        fit = StageFit(stage, method, pairs, checkpoint, extractor.progress, judge, show)
+        restored = fit.step
+        if 0 < restored < stage.steps:
+            extractor.progress.note(f"Resuming {stage.name} at step {restored}")
+        coordinator = extractor.coordinator() if restored < stage.steps else None
+        with (
+            coordinator.training(backbone, stage, data, read_state(method))
+            if coordinator
+            else nullcontext()
+        ):
+            selected = fit.finish(self.log_dir and self.log_dir / stage.name)
+        members = trained.members
+        if extractor.policy and not stage.frozen:  # the result must also run well on a CPU
+            members = [Member(clone(body, "float32"), head) for body, head in members]
+        return Trained(members, stage.frozen, fit.history, restored, selected)
+
+
+def train_as_worker(
+    stage: Stage, backbone: keras.Model, state: list[Array], predictor: Predictor
+) -> None:
+    """Another process's part in a stage that the chief trains."""
+    method = stage.build_method(_network(stage, backbone, None, predictor))
+    stepper = Stepper(stage, method, _pairs(stage, backbone, predictor), active_cluster())
+    write_state(method, state)
+    stepper.take_steps()
+
+
+def _network(
+    stage: Stage, backbone: keras.Model, start: Member | None, predictor: Predictor
+) -> keras.Model:
+    plan, classes = predictor.extractor.plan, predictor.data.num_classes
+    if stage.frozen:
+        width = backbone.outputs[0].shape[-1]
+        network = head = build_head(width, classes, plan.bottleneck, plan.head_style)
+    else:
+        body = clone(backbone, predictor.extractor.policy)
+        shape = plan.image_size, plan.bottleneck, plan.head_style
+        network = Classifier(body, classes, *shape, include_top=True)  # it is cut already
+        head = network.head
+    if start:
+        head.set_weights(start.head.get_weights())
+    return network
+
+
+def _pairs(stage: Stage, backbone: keras.Model, predictor: Predictor) -> Pairs:
+    data, plan = predictor.data, predictor.extractor.plan
+    # A stage that goes on from another should not see the same batches again.
+    seed = plan.seed_of(stage) * 2 + (stage.starts_from is not None)
+    if stage.frozen:
+        cache = predictor.extractor.filled(backbone, data.source + data.target, for_all=True)
+        source = cache.table(data.source.digests, data.source_labels)
+        return pair(source, cache.table(data.target.digests), stage.batch_size, seed=seed)
+    view = stage.augmentation or plan.view
+    source_files = FileTable(data.source.paths, data.source_labels, plan.image_size, view)
+    target_files = FileTable(data.target.paths, None, plan.image_size, view)
+    return pair(source_files, target_files, stage.batch_size, seed=seed)

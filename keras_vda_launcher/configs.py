@@ -1,0 +1,186 @@
+"""Reads `--config` and `--set`, and lays the flags over them."""
+
+import json
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import yaml
+
+from keras_vda_launcher.errors import InputError
+from keras_vda_launcher.settings import DataSettings, Settings, StageSettings
+
+Values = dict[str, Any]
+S = TypeVar("S", bound=Settings)
+
+MAX_CONFIG_BYTES = 2**20
+ABOUT = Settings.about()
+PATHS = [name for name, about in ABOUT.items() if about.is_path]
+VERBATIM = (*DataSettings.about(), *PATHS, "out", "cache_dir")
+WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
+
+
+def read_settings(
+    kind: type[S], config: Path | None = None, assignments: tuple[str, ...] = (), **flags: Any
+) -> S:
+    """`flags` and `NAME=VALUE` or `STAGE.NAME=VALUE` assignments override the file `config`."""
+    return kind(**_merged(_read_config(config) if config else {}, flags, assignments))
+
+
+def _read_config(file: Path) -> Values:
+    """A run's `config.json`, or hand-written JSON, TOML or YAML."""
+    file = file / "config.json" if file.is_dir() else file
+    settings = _normalized(_read(file, '{"method": "mcc"}'), file)
+    for key in PATHS:
+        if value := settings.get(key):
+            paths = [
+                _beside(file, path) for path in (value if isinstance(value, list) else [value])
+            ]
+            settings[key] = paths if isinstance(value, list) else paths[0]
+    return settings
+
+
+def read_space(file: Path) -> Values:
+    """A search space, in the same formats."""
+    return _typed(_read(file, '{"temperature": [2, 3]}'))
+
+
+def read_variant(text: str) -> Settings:
+    """`mcc:temperature=1,weight=2` as the settings of one row of a table."""
+    method, _, assignments = text.partition(":")
+    return read_settings(Settings, None, tuple(filter(None, assignments.split(","))), method=method)
+
+
+def _read(file: Path, example: str) -> Values:
+    try:
+        if file.stat().st_size > MAX_CONFIG_BYTES:
+            raise InputError(f"{file} is too large to be a config file.")
+        content = _parse(file.read_text("utf-8-sig"), file.suffix.lower())
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        raise InputError(f"Cannot read {file}: {error}") from None
+    if not isinstance(content, dict):
+        raise InputError(f"{file} must hold settings by name, such as {example}.")
+    return content
+
+
+def _merged(config: Values, flags: Values, assignments: tuple[str, ...]) -> Values:
+    flags = {key: value for key, value in flags.items() if value not in (None, ())}
+    flags = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items()}
+    by_stage: dict[str, Values] = {}
+    for assignment in assignments:
+        name, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes NAME=VALUE; got {assignment!r}.")
+        stage, _, key = name.rpartition(".")
+        (by_stage.setdefault(stage, {}) if stage else flags)[_key(key)] = _value(_key(key), text)
+
+    config = _still_valid(config, flags)
+    stages = {
+        name: {
+            key: value for key, value in own.items() if not _overridden(key, name, config, flags)
+        }
+        for name, own in (config.get("stages") or {}).items()
+    }
+    for name, own in by_stage.items():
+        stages[name] = stages.get(name, {}) | own
+    return config | flags | {"stages": stages}
+
+
+def _still_valid(config: Values, flags: Values) -> Values:
+    changed = {key for key in flags if key in config and flags[key] != config[key]}
+    if "format_version" in config and changed & {"method", "recipe", "preset"}:
+        first = (config.get("stages") or {}).get("source-only", {})
+        if config.get("method") == "auto" and "steps" in first:  # its last stage is longer
+            config = config | {"steps": first["steps"]}
+        reach = ("always",) if "recipe" in changed else ("always", "recipe")
+        kept = [name for name, about in ABOUT.items() if about.kept in reach]
+        kept += [] if "method" in changed else ["preset", "baseline"]
+        config = {key: config[key] for key in kept if key in config}
+        if flags.get("method") == "auto" and config.get("recipe") == "fast":
+            config.pop("steps", None)  # one length for all would cut its last stage short
+    dropped: tuple[str, ...] = ("stages",) if "baseline" in changed else ()
+    if "task" in flags:
+        dropped += ("source", "target")
+    elif "source" in flags or "target" in flags:
+        dropped += ("task", "dataset", "partial")
+    if {"task", "target"} & flags.keys():
+        dropped += ("target_val",)
+    return {key: value for key, value in config.items() if key not in dropped}
+
+
+def _overridden(key: str, stage: str, config: Values, flags: Values) -> bool:
+    """A flag reaches the same stages as it would without `--config`."""
+    reached = (key in ABOUT and ABOUT[key].every_stage) or (
+        stage == "source-only" and not config.get("baseline")
+    )
+    by_head = stage == f"{config.get('method')}-head" and key not in StageSettings.about()
+    by_auto = config.get("method") == "auto" and not stage.endswith("-head")
+    return key in flags and (reached or by_head or by_auto)
+
+
+def _parse(text: str, suffix: str) -> Any:
+    if suffix == ".toml":
+        return tomllib.loads(text)
+    if suffix == ".json":
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    return yaml.load(text, _TextLoader)
+
+
+class _TextLoader(yaml.BaseLoader):
+    """Reads every value as text; `_value` gives each its type."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        return _without_repeats(self.construct_pairs(node, deep))
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> Values:
+    keys = [_key(str(key)) for key, _ in pairs]
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{max(keys, key=keys.count)!r} is given twice.")
+    return dict(pairs)
+
+
+def _normalized(content: Values, file: Path) -> Values:
+    settings = {_key(key): _value(_key(key), value) for key, value in content.items()}
+    stages = settings.get("stages") or {}
+    if not isinstance(stages, dict) or not all(isinstance(own, dict) for own in stages.values()):
+        raise InputError(f"In {file}, `stages` must map each stage's name to its settings.")
+    if stages:
+        settings["stages"] = {name.lower(): _normalized(own, file) for name, own in stages.items()}
+    if "space" in settings:
+        settings["space"] = _typed(settings["space"])
+    return settings
+
+
+def _typed(part: Any) -> Any:
+    if isinstance(part, dict):
+        return {_key(key): _typed(value) for key, value in part.items()}
+    return [_typed(each) for each in part] if isinstance(part, list) else _value("", part)
+
+
+def _key(key: str) -> str:
+    return "_".join(key.lower().replace("-", " ").split())
+
+
+def _value(key: str, value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if text.lower() in ("", "null", "~"):
+        return None
+    if key in VERBATIM:
+        return text
+    for number in (int, float):
+        try:
+            return number(text)
+        except ValueError:
+            pass
+    return WORDS.get(text.lower(), text.lower())
+
+
+def _beside(file: Path, path: object) -> str:
+    """A relative path counts from the config file if there is something there."""
+    near = file.parent / str(path)
+    return str(near if near.exists() else path)

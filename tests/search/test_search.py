@@ -1,0 +1,270 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import keras
+import keras_tuner
+import numpy as np
+import pytest
+
+import keras_vda as vda
+from keras_vda.data.domains import read_domain
+from keras_vda.search import MethodHyperModel, Tuner, workers
+from keras_vda.search.directory import ACCURACY_COLUMN
+from keras_vda.search.tuner import LabelFreeHyperModel
+from keras_vda.training.runner import Runner
+from tests.cli.test_cli import flags
+from tests.samples import COLORS, StopAt, assert_same_weights, blob_pairs, mlp, read_csv
+
+once = pytest.mark.once
+SCRIPT = Path(__file__).parents[2] / "tuning" / "search.py"
+ALGORITHMS = ["bayesian", "random", "hyperband", "grid"]
+
+
+@pytest.fixture
+def tune(studio, tmp_path, no_report):
+    def tune(out="search", **changes):
+        usual = {"out": tmp_path / out, "progress": vda.Progress(), "trials": 3}
+        return vda.tune(**usual | studio | changes)
+
+    return tune
+
+
+class Parabola(LabelFreeHyperModel):
+    """Trials that take no time. The one after `stop_after` is interrupted."""
+
+    def __init__(self, space=None, stop_after=None):
+        space = space or {"x": {"min": 0, "max": 4, "step": 0.25}, "y": [1, 2]}
+        super().__init__(space, {"x": 1.0, "y": 2}, "score")
+        self.stop_after, self.finished = stop_after, []
+
+    def build(self, hp):
+        return self
+
+    def save(self, file):
+        file.touch()
+
+    def fit(self, hp, model):
+        if len(self.finished) == self.stop_after:
+            raise KeyboardInterrupt
+        x, y = (self.defaults | self.settings(hp)).values()
+        self.finished.append((x, y, hp.values.get("tuner/share", 1)))
+        if (x, y) == (0, 2):
+            raise RuntimeError("out of memory")
+        return {"score": -np.inf if x == 4 else y - (x - 3) ** 2}
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr("keras_vda.search.tuner.release_memory", lambda: None)
+
+
+@once
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_tuner_starts_at_the_defaults_and_resumes(algorithm, tmp_path, quick):
+    trials, done = 8 if algorithm == "bayesian" else 15, []
+    for stop_after in (0, 2, 3, None):
+        hypermodel = Parabola(stop_after=stop_after)
+        tuner = Tuner(hypermodel, tmp_path, algorithm, trials)
+        try:
+            tuner.search()
+        except KeyboardInterrupt:
+            for file in tmp_path.glob("tuner/*/trial.json"):
+                file.write_text('{"cut sh')  # KerasTuner's own files are not written atomically
+        done += hypermodel.finished
+    assert done[0] == (1.0, 2, 1)
+    assert len(done) == len(set(done)) == len(tuner.oracle.end_order) == trials
+    if algorithm != "bayesian":  # whose optimiser draws its starting points afresh
+        Tuner(whole := Parabola(), tmp_path / "whole", algorithm, trials).search()
+        assert done == whole.finished
+    if algorithm == "hyperband":
+        assert sorted(share for *_, share in done).count(1 / 9) >= 9 and done.count(done[0]) == 1
+    best = tuner.oracle.get_best_trials()[0]
+    assert best.score == max(y - (x - 3) ** 2 for x, y, _ in done if x != 4)
+
+
+@once
+def test_a_grid_covers_its_space_once_and_a_changed_one_is_refused(tmp_path, quick):
+    hypermodel = Parabola({"x": [0, 2, 4], "y": {"min": 1, "max": 4, "log": True}})
+    Tuner(hypermodel, tmp_path, "grid", 50).search()
+    grid = [(x, y, 1) for x in (0, 2, 4) for y in (1, 2, 4)]
+    assert hypermodel.finished == [(1.0, 2, 1), *grid]  # (0, 2) fails, and the rest go on
+    with pytest.raises(vda.InputError, match=r"space\.x: \[0, 2, 4\] there, \[0, 3\] now"):
+        Tuner(Parabola({"x": [0, 3], "y": hypermodel.space["y"]}), tmp_path, "grid")
+
+
+@once
+def test_a_lost_workers_trial_goes_to_another_but_not_for_ever(tmp_path):
+    oracle = Tuner(Parabola(), tmp_path, "random", 2).oracle
+    lost = set()
+    oracle.is_lost = lost.__contains__
+    first, second = oracle.create_trial("a"), oracle.create_trial("b")
+    assert oracle.create_trial("c").status == "IDLE"
+    lost.add("a")
+    assert oracle.create_trial("c") is first
+    lost.add("c")
+    assert oracle.create_trial("d").status == "IDLE" and first.status == "FAILED"
+    oracle.update_trial(second.trial_id, {"score": 1.0})
+    second.status = "COMPLETED"
+    oracle.end_trial(second)
+    assert oracle.create_trial("d").status == "STOPPED"
+
+
+@once
+def test_a_silent_worker_counts_as_lost(tmp_path, monkeypatch):
+    pulses = workers.Pulses(tmp_path)
+    monkeypatch.setattr(workers, "SILENCE_S", -1)
+    assert pulses.is_lost("never there")
+    pulses.file("silent").touch()
+    assert pulses.is_lost("silent")
+    monkeypatch.setattr(workers, "SILENCE_S", 1000)
+    assert not pulses.is_lost("silent")
+
+
+def test_any_network_is_tuned_by_our_tuner_or_a_stock_one(tmp_path):
+    hypermodel = MethodHyperModel("mcc", mlp, blob_pairs(), epochs=4, learning_rate=0.05)
+    ours = Tuner(hypermodel, tmp_path / "ours", "random", max_trials=2)
+    stock = keras_tuner.RandomSearch(hypermodel, hypermodel.objective, 1, 1, directory=tmp_path)
+    for tuner in (ours, stock):
+        tuner.search()
+        (model,), (trial,) = tuner.get_best_models(), tuner.oracle.get_best_trials()
+        assert model.temperature == pytest.approx(trial.hyperparameters["temperature"], rel=1e-3)
+        assert hypermodel.scores.measure(model) == {
+            hypermodel.objective.name: pytest.approx(trial.score)
+        }
+
+
+@once
+def test_train_reproduces_the_winner_and_the_baseline_is_trained_once(tune, tmp_path, monkeypatch):
+    fitted, fit = [], Runner._fit
+
+    def counting(self, stage, *arguments):
+        trained = fit(self, stage, *arguments)
+        fitted.extend([stage.name] * (trained.restored_steps == 0))
+        return trained
+
+    monkeypatch.setattr(Runner, "_fit", counting)
+    space = {"target_ratio": {"min": 0.1, "max": 0.4}}
+    search = tune(method="fixbi", objective="entropy", space=space, trials=2)
+    assert sorted(fitted) == ["fixbi", "fixbi", "mcc", "source-only"]
+    rows = read_csv(search.directory.table)
+    assert [row["trial"] for row in rows] == ["source-only", "1", "2"]
+    assert (rows[1]["source_ratio"], rows[1]["learning_rate"]) == ("0.7", "0.003")
+    assert search.best["score"] == max(float(row["entropy"]) for row in rows)
+
+    again = vda.train(
+        **json.loads(search.directory.best_config.read_text()), out=tmp_path / "again"
+    )
+    assert again.metrics["scores"]["entropy"] == search.best["score"]
+    assert again.metrics["target_accuracy"] == search.best[ACCURACY_COLUMN]
+    assert_same_weights(again.model, vda.load_run(search.directory.path).model)
+
+
+@once
+def test_target_labels_change_no_weight_no_score_and_no_choice(tune, studio, tmp_path):
+    for i, path in enumerate(reversed(read_domain(studio["target"]).paths)):
+        for folder in (tmp_path / "flat", tmp_path / "scrambled" / list(COLORS)[i % 3]):
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / f"{i}.png").write_bytes(path.read_bytes())
+    settings = {"objective": "bnm", "select": "mixval", "trials": 2}
+    searches = [tune("labelled", **settings)]
+    searches += [tune(f"{n}-out", target=tmp_path / n, **settings) for n in ("flat", "scrambled")]
+    truths = [search.best[ACCURACY_COLUMN] for search in searches]
+    assert truths[1] is None and truths[0] > 90 > truths[2]
+    unlabelled = {ACCURACY_COLUMN: None, "seconds": None}
+    for other in searches[1:]:
+        assert [r | unlabelled for r in other.trials] == [
+            r | unlabelled for r in searches[0].trials
+        ]
+        assert other.run.metrics["scores"] == searches[0].run.metrics["scores"]
+        assert_same_weights(other.run.model, searches[0].run.model)
+
+
+@once
+def test_a_search_resumes_grows_and_refuses_changes(tune, studio):
+    settings = {"recipe": "paper", "tuner": "random", "objective": "ensv", "steps": 6}
+    with pytest.raises(KeyboardInterrupt):
+        tune(trials=1, progress=StopAt("mcc", 4), **settings)
+    first = tune(trials=1, **settings).trials
+    grown = tune(trials=2, **settings)
+    assert [row["seconds"] for row in grown.trials[:2]] == [row["seconds"] for row in first]
+    assert len(grown.trials) == 3 and grown.best["score"] == grown.best["ensv"]
+    for change, message in [
+        ({"objective": "snd"}, "objective: 'ensv' there, 'snd' now"),
+        ({"space": {"weight": [1, 2]}}, r"space\.weight"),
+        ({"target": studio["source"]}, "the target's images changed"),
+    ]:
+        with pytest.raises(vda.InputError, match=message):
+            tune(**settings | change)
+
+
+@once
+def test_bad_trials_lose_to_source_only(tune):
+    space = {"learning_rate": [1e12], "weight": None, "temperature": [2.5, 3]}
+    search = tune(space=space, tuner="grid", trials=2, objective="source_accuracy")
+    assert [row["status"] for row in search.trials] == ["completed", "completed", "failed"]
+    assert search.best["trial"] == search.run.config["method"] == "source-only"  # it wins ties
+    assert "the loss was not finite" in search.directory.report.read_text("utf-8")
+
+
+@once
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"objective": "val_accuracy"}, "Unknown score 'val_accuracy'"),
+        ({"objective": "dev", "source_val": 0}, "--source-val"),
+        ({"space": {"temprature": [1, 2]}}, "Did you mean 'temperature'"),
+        ({"space": {"temperature": {"min": -1, "max": 2}}}, "temperature must be"),
+        ({"space": {"weight": {"min": 0, "max": 2, "log": True}}}, "logarithmic"),
+        ({"space": {"weight": {"min": 2}}}, "a min and a larger max"),
+        ({"space": dict.fromkeys(["weight", "temperature", "learning_rate"])}, "nothing to"),
+        ({"method": "source-only"}, "--method"),
+    ],
+)
+def test_mistakes_are_named_before_any_image_is_read(settings, message):
+    with pytest.raises(vda.InputError, match=message):
+        vda.tune("no such folder", "nor this", **settings)
+
+
+@once
+def test_train_selects_a_checkpoint_also_across_a_break(studio, tmp_path, no_report):
+    settings = studio | {"select": "snd", "source_val": 0.3, "progress": vda.Progress()}
+    whole = vda.train(**settings, out=tmp_path / "whole")
+    history = [row for row in read_csv(whole.directory.history) if row["stage"] == "mcc"]
+    scores = {int(row["step"]): float(row["snd"]) for row in history if row["snd"]}
+    assert len(scores) == 10 and scores[whole.metrics["selected_step"]] == max(scores.values())
+    assert whole.metrics["selected_step"] < 20
+    assert whole.metrics["scores"]["snd"] == pytest.approx(max(scores.values()), abs=1e-5)
+    assert whole.metrics["scores"]["source_accuracy"] in np.round(np.arange(7) / 6, 6)
+    with pytest.raises(KeyboardInterrupt):
+        vda.train(**settings | {"progress": StopAt("mcc", 19)}, out=tmp_path / "broken")
+    assert_same_weights(whole.model, vda.train(**settings, out=tmp_path / "broken").model)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc").is_dir(), reason="finds the workers through /proc")
+def test_two_workers_finish_a_search_when_one_is_killed(studio, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "torch")  # the quickest to start
+    out, space = tmp_path / "search", tmp_path / "space.yaml"
+    space.write_text("Temperature: {min: 1, max: 4, log: yes}\nweight: [0.5, 1]\n")
+    command = [SCRIPT, *flags(studio | {"steps": 150, "trials": 5, "workers": 2, "space": space})]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([sys.executable, *command, f"--out={out}"], **pipes) as chief:
+        running = {}
+        while len(running) < 2 and chief.poll() is None:
+            time.sleep(0.05)
+            if (out / "oracle.json").exists():
+                running = json.loads((out / "oracle.json").read_text())["oracle"]["ongoing_trials"]
+        assert running, chief.stdout.read()
+        child = Path(f"/proc/{chief.pid}/task/{chief.pid}/children").read_text().split()[0]
+        os.kill(int(child), signal.SIGKILL)
+        printed = chief.communicate(timeout=300)[0]
+    assert chief.returncode == 0 and "A worker ended with status -9" in printed, printed
+    rows = read_csv(out / "trials.csv")
+    assert [row["status"] for row in rows] == ["completed"] * 6
+    assert {row["weight"] for row in rows[1:]} <= {"0.5", "1.0"}
+    assert isinstance(keras.saving.load_model(out / "best" / "model.keras"), keras.Model)
