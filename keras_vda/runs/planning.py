@@ -75,10 +75,10 @@ def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
 
 def _check_names(given: Settings, specs: list[StageSpec]) -> None:
     methods = {spec.name: spec.method for spec in specs}
+    known = [*Settings.about(), *option_names(specs[-1].method)]
     for key in given.options:
-        if given.method == AUTO and key in option_names("mcc"):
+        if given.method == AUTO and key not in known and key in option_names("mcc"):
             raise InputError(f"auto has no setting {key}. Add --method mcc.")
-        known = dict.fromkeys([*Settings.about(), *option_names(specs[-1].method)])
         check_choice(f"{given.method} setting", key, known)
     for name, own in given.stages.items():
         check_choice("stage", name, methods)
