@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import tomllib
 from functools import partial
 from pathlib import Path
 
@@ -23,16 +24,35 @@ from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv
 once = pytest.mark.once
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "tuning" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "tuning/README.md")]
+PAGES += sorted(ROOT.glob("docs/*.md"))
+# These pages' examples have tests of their own. Any other's run after the API page's first.
+TESTED_APART = ("api.md", "search.md", "your-own-images.md", "add-a-method.md", "scaling.md")
+PROGRAM = re.compile(r"keras-vda\b|python3? (?:scripts|tuning)/(train|search)\.py")
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def blocks(page, languages):
+    return re.findall(rf"```(?:{languages})\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
 
 
 def examples(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.DOTALL)
+    return blocks(ROOT / "docs" / page, "python|py")
 
 
-def run(*blocks):
+def command_lines(page):
+    """The arguments of each of our commands in the page's shell blocks."""
+    lines = "".join(blocks(page, "sh|bash|shell")).replace("\\\n", " ").splitlines()
+    calls = filter(None, (PROGRAM.search(line.partition("#")[0]) for line in lines))
+    return [shlex.split(f"{call[1] or ''} {call.string[call.end() :]}") for call in calls]
+
+
+def run(*code):
     names = {"__name__": __name__}
-    exec("\n".join(blocks), names)
+    exec("\n".join(code), names)
     return names
 
 
@@ -50,12 +70,43 @@ def reader(studio, tmp_path, monkeypatch, no_report):
     METHODS.pop("coral", None)
 
 
+@pytest.fixture
+def started(monkeypatch):
+    """What the command line would have started."""
+    calls = []
+    monkeypatch.setattr(commands, "start", lambda *_, **arguments: calls.append(arguments))
+    monkeypatch.setattr(commands, "diagnose", lambda: calls.append({}) or ())
+    return calls
+
+
 @once
 def test_the_examples_of_fit_and_of_the_tuner(reader):
     names = run(*examples("api.md"), *examples("search.md"))
     assert names["probabilities"].shape == (200, 3)
     assert names["stop"].best == max(names["model"].history.history["class_ami"])
     assert isinstance(names["best"], vda.MCC)
+
+
+@once
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if page.name not in TESTED_APART and blocks(page, "python|py")],
+    ids=name_of,
+)
+def test_the_other_examples(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(examples("api.md")[0], *blocks(page, "python|py"))
+
+
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch is refused")
+def test_the_example_of_several_devices():
+    by_backend = dict(zip(("jax", "tensorflow"), examples("scaling.md"), strict=True))
+    try:
+        names = run(examples("api.md")[0], by_backend[keras.backend.backend()])
+    finally:
+        keras.distribution.set_distribution(None)
+    losses = names["model"].history.history["loss"]
+    assert losses[-1] < losses[0]
 
 
 @once
@@ -85,9 +136,22 @@ def test_the_guide_adds_a_working_method(reader):
 
 
 @once
-def test_every_table_and_figure_has_a_command_that_parses(monkeypatch):
-    started = []
-    monkeypatch.setattr(commands, "start", lambda *_, **arguments: started.append(arguments))
+@pytest.mark.parametrize("page", [page for page in PAGES if command_lines(page)], ids=name_of)
+def test_the_commands_parse(page, started, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "tuning", "tuning")
+    for file in map(Path, ("runs/field/config.json", "runs/search/best.json")):
+        file.parent.mkdir(parents=True)
+        file.write_text('{"task": "A-W"}')
+    for arguments in command_lines(page):
+        commands.main(arguments, standalone_mode=False)
+        settings = started.pop().get("settings")
+        if arguments[0] == "train" and (settings.options or settings.stages):
+            make_plan(settings)  # only the plan knows the names that `--set` may give
+
+
+@once
+def test_every_table_and_figure_has_a_command_that_parses(started):
     page = (ROOT / "docs" / "papers.md").read_text("utf-8")
     for line in re.findall(r"\| `((?:table|figures) .*?)`", page):
         commands.main(shlex.split(line), standalone_mode=False)
@@ -96,7 +160,7 @@ def test_every_table_and_figure_has_a_command_that_parses(monkeypatch):
 
 
 @once
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / file if file else page
@@ -104,6 +168,15 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+@once
+def test_the_readme_names_every_page_and_extra():
+    readme = (ROOT / "README.md").read_text("utf-8")
+    pages = [name_of(page) for page in PAGES if page != ROOT / "README.md"]
+    assert [name for name in pages if f"]({name})" not in readme] == []
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    assert [name for name in project["optional-dependencies"] if f"`{name}`" not in readme] == []
 
 
 @once
