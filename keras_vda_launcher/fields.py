@@ -115,7 +115,7 @@ class Group(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_b
 def value_type(field: FieldInfo) -> Any:
     """The field's type without None and without annotations."""
     kind: Any = field.annotation
-    if type(None) in get_args(kind):
+    if get_args(kind)[1:] == (type(None),):
         kind = get_args(kind)[0]
     return kind.__origin__ if hasattr(kind, "__metadata__") else kind
 

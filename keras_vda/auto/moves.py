@@ -1,6 +1,6 @@
 """Undoes the moves of adaptation that the features speak against.
 
-MCC evens out the classes. In a imbalanced target it does so by handing part of a large class to a
+MCC evens out the classes. In an imbalanced target it does so by handing part of a large class to a
 small one, and those images still look like the class that they left.
 """
 

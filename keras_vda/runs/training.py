@@ -76,9 +76,7 @@ def carry_out(
     if directory.holds(config, overwrite) and directory.finished:
         _check_still_valid(experiment, directory)
         if not shared_checkpoints:
-            progress.note(
-                f"This run is already finished; --method {plan.method} --overwrite trains it again."
-            )
+            progress.note("This run is already finished; --overwrite trains it again.")
         return load_run(out)
 
     progress.note(f"Writing to {out}")

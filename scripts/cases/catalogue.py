@@ -108,7 +108,7 @@ DEVELOPMENT = {
         Case("webcam", "amazon2+noise"),
         Case("mnist", "usps"),
     ],
-    "second round": [
+    "heavy shifts": [
         Case("amazon", "webcam+sketch"),
         Case("amazon1", "amazon2+sketch"),
         Case("amazon1", "amazon2+negative"),
@@ -125,7 +125,7 @@ DEVELOPMENT = {
         Case("usps1", "usps2", tail=10),
         Case("webcam1", "webcam2"),
     ],
-    "third round": [
+    "other pairs": [
         Case("dslr", "webcam+sketch"),
         Case("webcam", "amazon2+edges"),
         Case("dslr", "amazon2+negative"),
@@ -137,7 +137,7 @@ DEVELOPMENT = {
         Case("dslr", "webcam+blur", classes=4, tail=6),
         Case("dslr", "amazon2+noise", classes=6, tail=10),
     ],
-    "fourth round": [
+    "cartoon, night, ripple, fence": [
         Case("amazon", "dslr+cartoon"),
         Case("webcam", "dslr+night"),
         Case("amazon", "dslr+ripple"),
@@ -151,7 +151,7 @@ DEVELOPMENT = {
         Case("dslr", "amazon2+fence", classes=4, tail=6),
         Case("webcam", "dslr+ripple", images=80),
     ],
-    "fifth round": [
+    "jigsaw, dither, emboss, distant": [
         Case("amazon", "dslr+jigsaw"),
         Case("webcam", "dslr+dither"),
         Case("amazon", "dslr+emboss"),
@@ -167,7 +167,7 @@ DEVELOPMENT = {
     ],
 }
 
-# Kinds of shift that no other case has. They were first scored when the design was final.
+# Kinds of shift that no other case has. Only the rule on HOG's framing has seen their scores.
 SET_ASIDE = [
     Case("amazon", "dslr+shake"),
     Case("webcam", "dslr+paint"),
@@ -189,10 +189,10 @@ SET_ASIDE = [
 
 
 def drawn(count: int) -> list[Case]:
-    """Random cases from the domains of the first rounds. No image is on both of their sides."""
-    later = ("fourth round", "fifth round")
-    rounds = [cases for kind, cases in DEVELOPMENT.items() if kind not in later]
-    targets = sorted({case.target for cases in rounds for case in cases})
+    """Random cases from the domains of all but the last two kinds. No image is on both of their sides."""
+    later = ("cartoon, night, ripple, fence", "jigsaw, dither, emboss, distant")
+    kinds = [cases for kind, cases in DEVELOPMENT.items() if kind not in later]
+    targets = sorted({case.target for cases in kinds for case in cases})
     digits = ("mnist", "usps", "printed", "handwritten")
     pairs = [(source, target) for source in digits for target in digits if source != target]
     pairs += [
