@@ -4,7 +4,7 @@ import contextlib
 import importlib.util
 import io
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,8 +52,8 @@ def export_model(
     _check_class_list(classes, listing, path, stem)
     model, target = load_model(), FORMATS[format_name]
     probes = _probe_images(model.inputs[0].shape[1])
-    expected = model.predict_on_batch(probes)
-    with replacing(path) as scratch:
+    with _without_tf32(), replacing(path) as scratch:
+        expected = model.predict_on_batch(probes)
         # The converters narrate their work.
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
             try:
@@ -73,6 +73,22 @@ def export_model(
             )
         write_atomically(classes, listing)
     return Export(path, classes, difference)
+
+
+@contextlib.contextmanager
+def _without_tf32() -> Iterator[None]:
+    """A GPU would round the model's products, and the runtimes that check an export would not."""
+    if keras.backend.backend() != "tensorflow":
+        yield
+        return
+    import tensorflow as tf
+
+    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
 
 
 def _check_request(name: str, path: Path, overwrite: bool) -> None:

@@ -189,7 +189,7 @@ SET_ASIDE = [
 
 
 def drawn(count: int) -> list[Case]:
-    """Random cases from the domains of all but the last two kinds. No image is on both of their sides."""
+    """Random cases from all but the last two kinds' domains. No image is on both their sides."""
     later = ("cartoon, night, ripple, fence", "jigsaw, dither, emboss, distant")
     kinds = [cases for kind, cases in DEVELOPMENT.items() if kind not in later]
     targets = sorted({case.target for cases in kinds for case in cases})
