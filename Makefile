@@ -17,6 +17,9 @@ test test-all: $(addprefix test-,$(BACKENDS))
 CHOSEN = -m "not slow$(if $(filter $*,$(firstword $(BACKENDS))),, and not once)"
 test-all: CHOSEN =
 
+# Each core has a worker already, and torch's further threads would only spin.
+$(addprefix test-,$(BACKENDS)): export OMP_NUM_THREADS = 1
+
 # The tests' models are tiny, so compiling them takes longer than running them.
 test-jax: export JAX_DISABLE_MOST_OPTIMIZATIONS = 1
 
