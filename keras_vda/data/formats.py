@@ -60,6 +60,8 @@ def readable_format(path: Path) -> str:
     name, suffix = format_of(path), path.suffix.lower()
     if name in (None, "TIFF") and suffix in FOREIGN_SUFFIXES:
         name = suffix[1:].upper()
+    if name is None and suffix in (".dcm", ".dicom") and path.stat().st_size:
+        name = "DICOM without its file header"
     if name is None:
         reason = "its content is not that of an image" if path.stat().st_size else "it is empty"
         raise UnreadableImageError(path, reason)

@@ -261,6 +261,7 @@ def test_only_a_damaged_file_is_called_so(tmp_path, monkeypatch):
     dicom(tmp_path / "scan", deep(GREY))
     (tmp_path / "drawing.png").write_bytes(b"8BPS" + bytes(40))
     (tmp_path / "page.jpg").write_text("<html>Not found</html>")
+    (tmp_path / "bare.dcm").write_bytes((tmp_path / "scan").read_bytes()[132:])
     (tmp_path / "none.jpg").touch()
     (tmp_path / "cut.png").write_bytes(imagecodecs.png_encode(deep(COLOR))[:900])
     monkeypatch.setitem(sys.modules, "pydicom", None)
@@ -271,6 +272,7 @@ def test_only_a_damaged_file_is_called_so(tmp_path, monkeypatch):
         "drawing.png": "PSD is not supported",
         "page.jpg": "not that of an image",
         "none.jpg": "empty",
+        "bare.dcm": "DICOM without its file header",
         "cut.png": "damaged",
     }
     assert reasons.keys() == causes.keys()
