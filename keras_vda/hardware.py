@@ -67,7 +67,7 @@ def keep_compiled_steps(cache_dir: str | os.PathLike[str] | None) -> None:
 
 
 def release_gpu_memory() -> None:
-    """Only torch can return memory that it no longer uses."""
+    """Only torch can return memory that it has finished with."""
     if keras.backend.backend() == "torch":
         import torch
 
