@@ -10,7 +10,6 @@ import keras
 from keras_vda_launcher.backends import why_on_cpu
 from keras_vda_launcher.locations import cache_folder
 
-PRECISIONS = ("float32", "bfloat16", "float16")
 MAX_COMPILED_BYTES = 2**30
 CPU = "the CPU"
 

@@ -105,6 +105,12 @@ class RunDirectory(OwnedDirectory):
         return [name for name in others if not is_current(Path(name))]
 
 
+def is_begun_as(file: Path, config: Config) -> bool:
+    """Whether the unfinished replacement that `file` describes can go on as `config`."""
+    ignored = ("versions", "trials", *NOT_IDENTITY)
+    return file.exists() and not differences(read_json(file), config, ignored)
+
+
 def read_json(file: Path) -> Config:
     try:
         content = json.loads(file.read_bytes())

@@ -12,7 +12,7 @@ from keras_vda.distribution.cluster import active_cluster, open_cluster
 from keras_vda.distribution.feeding import check_divisible, refuse_distributed_torch
 from keras_vda.errors import InputError
 from keras_vda.files import write_json
-from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory, differences
+from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory, is_begun_as
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.run import Run, load_run
@@ -90,7 +90,7 @@ def carry_out(
         elif directory.config.exists():
             progress.note(f"The run in {out} stays whole until this one is finished")
             work = directory.replacement
-            if not (work.config.exists() and _is_begun_alike(work.read_config(), config)):
+            if not is_begun_as(work.config, config):
                 work.clear()
         write_json(work.config, config)
         execute(experiment, plan, work, tensorboard, shared_checkpoints)
@@ -98,10 +98,6 @@ def carry_out(
         if work is not directory:
             directory.adopt_replacement()
     return load_run(out)
-
-
-def _is_begun_alike(stored: Config, config: Config) -> bool:
-    return not differences(stored, config, ("versions", *NOT_IDENTITY))
 
 
 def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:

@@ -12,7 +12,6 @@ from keras_vda.reporting.outcome import read_scores, stored_scores
 from keras_vda.runs.directory import (
     MOVABLE,
     NEVER_COMPARED,
-    NOT_IDENTITY,
     RunDirectory,
     differences,
     read_json,
@@ -87,10 +86,6 @@ class SearchDirectory(OwnedDirectory):
                 + "\nChoose another --out, or add --overwrite to replace that search."
             )
         return True
-
-    def is_begun_as(self, config: Config) -> bool:
-        ignored = ("versions", "trials", *NOT_IDENTITY)
-        return self.config.exists() and not differences(read_json(self.config), config, ignored)
 
     def record(self, candidate: Candidate, predictions: Array | None) -> None:
         if predictions is not None:

@@ -11,7 +11,7 @@ from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import write_json
-from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.directory import RunDirectory, is_begun_as
 from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.planning import DEFAULT_SOURCE_VAL
 from keras_vda.runs.request import IN_MEMORY
@@ -132,7 +132,7 @@ class _Searcher:
                     "The search that is there stays whole until this one is finished"
                 )
                 self.directory = home.replacement
-                if not self.directory.is_begun_as(self.config):
+                if not is_begun_as(self.directory.config, self.config):
                     self.directory.clear()
             search = self._carry_out(local_workers if in_parallel else 0)
             if self.directory is not home:
