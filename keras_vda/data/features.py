@@ -44,23 +44,13 @@ class FeatureCache:
         self.computed = 0
         self._vectors = VectorFile(self.file, self.width)
 
-    def features(
-        self,
-        paths: Sequence[ImagePath],
-        digests: Sequence[bytes],
-        on_progress: Callable[[int, int], None] = lambda done, total: None,
-    ) -> Array:
-        """One row for each file. `digests` holds their `pixel_digest`s."""
-        self.fill(paths, digests, on_progress)
-        return self.read(digests)
-
     def fill(
         self,
         paths: Sequence[ImagePath],
         digests: Sequence[bytes],
         on_progress: Callable[[int, int], None] = lambda done, total: None,
     ) -> None:
-        """Compute what the cache lacks of these files."""
+        """Compute what the cache lacks of these files. `digests` holds their `pixel_digest`s."""
         for _ in range(FILL_ATTEMPTS):
             if not (missing := self.missing(digests)):
                 return

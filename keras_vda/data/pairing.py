@@ -4,7 +4,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any
 
 import keras
@@ -13,7 +12,6 @@ import numpy as np
 from keras_vda.common import Array
 from keras_vda.data.arrays import check_content, is_text
 from keras_vda.data.domains import Domain, class_names_of, read_domain, scaled
-from keras_vda.data.endless import endless
 from keras_vda.data.matching import by_number, class_numbers_of
 from keras_vda.data.opening import as_domains, has_weights, inputs_of, open_rows, sample_of
 from keras_vda.data.ordering import Names, columns_of, own_classes, pooled_classes
@@ -21,8 +19,6 @@ from keras_vda.data.rows import FileTable, Stream, Table, Weighted
 from keras_vda.data.sides import WHOLE, Share, Side
 from keras_vda.data.views import VIEWS
 from keras_vda.errors import InputError, check_choice, check_count
-
-__all__ = ["Pairs", "open_rows", "pair"]
 
 PairedBatch = tuple[Any, ...]  # both domains' inputs, the labels, and any sample weights
 
@@ -112,12 +108,6 @@ class Pairs(keras.utils.PyDataset):
         source, labels = self.source.batch(step, self.batch_size, share)
         target, _ = self.target.batch(step, self.batch_size, share)
         return {"source": source, "target": target}, labels
-
-    def endless(self, first_step: int = 0, share: Share = WHOLE) -> Any:
-        """The batches from `first_step` on, with no epochs between them, as input for `fit`."""
-        return endless(
-            partial(self.for_training, share=share), lambda: first_step, self.reads_files
-        )
 
     def seek(self, step: int) -> None:
         """Bring the streams, which know no steps, to where an unbroken fit has them at this one."""

@@ -74,15 +74,13 @@ UNAUGMENTED = {
 }
 
 
-def load_pixels(
-    paths: Sequence[ImagePath], size: int, view: str = "square", seed: Sequence[int] = (0,)
-) -> Array:
-    """The files as a float32 batch in 0–255. The same `seed` gives the same augmentation."""
-    return PixelReader(size, view).read(paths, seed).astype("float32")
+def load_pixels(paths: Sequence[ImagePath], size: int, view: str = "square") -> Array:
+    """The files as a float32 batch in 0–255."""
+    return PixelReader(size, view).read(paths, seed=(0,)).astype("float32")
 
 
 class PixelReader:
-    """Makes batches of bytes from files.
+    """Makes batches of bytes from files. The same `seed` gives the same augmentation.
 
     Args:
         memory: Bytes to spend on keeping images between passes. The papers' augmentations all

@@ -10,6 +10,7 @@ from pathlib import Path
 import keras
 
 import keras_vda as vda
+from keras_vda.data.endless import endless
 from keras_vda.data.features import FeatureCache
 from keras_vda.data.pairing import Pairs
 from keras_vda.hardware import fastest_precision
@@ -26,7 +27,8 @@ resnet50 = cache(keras_networks.resnet)
 
 def input_pipeline(work: Workload) -> Marks:
     steps = itertools.count()
-    batches = _augmented(work, w.INPUT_BATCH, "random-resized-crop").endless()
+    pairs = _augmented(work, w.INPUT_BATCH, "random-resized-crop")
+    batches = endless(pairs.for_training, lambda: 0, pairs.reads_files)
     stream = (
         iter(batches) if keras.backend.backend() == "tensorflow" else (batches[i] for i in steps)
     )
@@ -43,8 +45,14 @@ def head_training(work: Workload) -> Marks:
 def features(backbone: Callable[[], keras.Model], work: Workload) -> Marks:
     store = FeatureCache(Path(work.folder, "features"), backbone(), w.IMAGE_SIZE, "square")
     paths = work.paths("source")[: work.extracted]
-    # With digests that it has never seen, the cache computes and writes every row.
-    return work.repeated(lambda: store.features(paths, [os.urandom(32) for _ in paths]))
+
+    def extract() -> None:
+        # With digests that it has never seen, the cache computes and writes every row.
+        digests = [os.urandom(32) for _ in paths]
+        store.fill(paths, digests)
+        store.read(digests)
+
+    return work.repeated(extract)
 
 
 def mcc_step(work: Workload) -> Marks:

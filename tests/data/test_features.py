@@ -33,9 +33,9 @@ def extract(backbone, folder, view="square", **options):
         FeatureCache(folder.parent / "f", backbone, 16, view),
         checked(read_domain(folder)),
     )
-    features = cache.features(domain.paths, domain.digests, **options)
+    cache.fill(domain.paths, domain.digests, **options)
     expected = backbone.predict_on_batch(load_pixels(domain.paths, 16, view))
-    np.testing.assert_allclose(features, expected, atol=1e-5)
+    np.testing.assert_allclose(cache.read(domain.digests), expected, atol=1e-5)
     return cache.computed
 
 

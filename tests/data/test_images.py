@@ -10,7 +10,7 @@ from keras_vda.data.domains import checked, class_names_of, read_domain
 from keras_vda.data.images import read_image
 from keras_vda.data.storing import open_domain
 from keras_vda.data.tasks import Task
-from keras_vda.data.views import VIEWS, load_pixels
+from keras_vda.data.views import VIEWS, PixelReader
 from tests.samples import COLORS, write_domain
 
 pytestmark = pytest.mark.once
@@ -62,7 +62,8 @@ def test_modes_and_formats_under_a_wrong_extension(image, kind, expected, tmp_pa
 @pytest.mark.parametrize("view", VIEWS)
 def test_views_are_seeded(view, tmp_path):
     Image.fromarray(UPRIGHT).save(tmp_path / "a.png")
-    first, again, other = (load_pixels([tmp_path / "a.png"] * 4, 32, view, [s]) for s in (0, 0, 1))
+    reader = PixelReader(32, view)
+    first, again, other = (reader.read([tmp_path / "a.png"] * 4, [s]) for s in (0, 0, 1))
     assert first.shape == (4, 32, 32, 3)
     assert (first == again).all()
     assert (first == other).all() == (view in ("square", "center-crop"))

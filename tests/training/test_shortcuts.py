@@ -6,6 +6,7 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.data.domains import read_domain
+from keras_vda.data.endless import endless
 from keras_vda.data.views import VIEWS, PixelReader
 from keras_vda.networks.surgery import policies_within
 from keras_vda.training import stepping
@@ -28,7 +29,7 @@ def test_kept_images_give_the_pixels_of_their_files(studio, view):
 
 def test_batches_read_ahead_are_those_of_their_steps(studio):
     pairs = vda.pair(studio["source"], studio["target"], 4, image_size=8, view="random-crop")
-    batches = pairs.endless(5)
+    batches = endless(pairs.for_training, lambda: 5, pairs.reads_files)
     on_tensorflow = keras.backend.backend() == "tensorflow"
     found = batches.take(4).as_numpy_iterator() if on_tensorflow else (batches[i] for i in range(4))
     for step, batch in zip(range(5, 9), found, strict=True):
@@ -37,7 +38,8 @@ def test_batches_read_ahead_are_those_of_their_steps(studio):
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only it reads tf.data")
 def test_batches_start_no_autotuner_that_a_run_would_wait_for():
-    assert blob_pairs().endless().options().autotune.enabled is False
+    batches = endless(blob_pairs().for_training, lambda: 0, ahead=False)
+    assert batches.options().autotune.enabled is False
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="it takes one step at a time")
