@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import Tensor
+from keras_vda.common import Config, Tensor
 
 
 def layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
@@ -106,3 +106,12 @@ def rebuilt(model: keras.Model, call: Callable[..., Tensor]) -> keras.Model:
 def new_inputs(model: keras.Model) -> Tensor:
     inputs = [keras.Input(x.shape[1:], dtype=x.dtype, name=x.name) for x in model.inputs]
     return inputs[0] if len(inputs) == 1 else keras.tree.pack_sequence_as(model.input, inputs)
+
+
+def map_config(change: Callable[[Config], Config], part: Any) -> Any:
+    """A serialised network with `change` applied to each of its dicts, from the outside in."""
+    if isinstance(part, dict):
+        return {key: map_config(change, value) for key, value in change(part).items()}
+    if type(part) in (list, tuple):
+        return type(part)(map_config(change, each) for each in part)
+    return part

@@ -7,7 +7,7 @@ import keras
 
 from keras_vda.common import Config, Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.graph import backwards, layers_within, operations, rebuilt
+from keras_vda.networks.graph import backwards, layers_within, map_config, operations, rebuilt
 
 
 def with_live_functions(config: Any, network: keras.Model) -> tuple[Any, Config]:
@@ -19,14 +19,12 @@ def with_live_functions(config: Any, network: keras.Model) -> tuple[Any, Config]
         if functions.setdefault(_key(layer.get_config()), layer.function) is not layer.function:
             raise ValueError(f"two different Lambda layers are both named {layer.name}.")
 
-    def keyed(part: Any) -> Any:
-        if not isinstance(part, dict):
-            return type(part)(map(keyed, part)) if type(part) in (list, tuple) else part
+    def keyed(part: Config) -> Config:
         if part.get("class_name") == "Lambda" and _key(part["config"]) in functions:
             return part | {"config": part["config"] | {"function": _key(part["config"])}}
-        return {key: keyed(value) for key, value in part.items()}
+        return part
 
-    return keyed(config), functions
+    return map_config(keyed, config), functions
 
 
 def _key(config: Config) -> str:

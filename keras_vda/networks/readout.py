@@ -11,7 +11,7 @@ from keras_vda.errors import InputError
 from keras_vda.networks.graph import chain
 from keras_vda.networks.probing import probed_activation
 from keras_vda.networks.signature import conformed, symbolic_rows
-from keras_vda.networks.surgery import FeatureTap, feature_tap, last_layer
+from keras_vda.networks.surgery import FeatureTap, chain_tap, last_layer
 from keras_vda.networks.tops import INVERSES, take_apart
 
 
@@ -50,11 +50,10 @@ class Readout:
     def _tap(self) -> FeatureTap:
         """As `feature_tap`, with the features as float32 vectors."""
         first, *rest = self._parts.head
-        inner = feature_tap(first) if isinstance(first, keras.Model) else None
+        inner = chain_tap([*self._parts.body, first])
 
         def raw(x: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
-            x = chain(self._parts.body, x, training)
-            features, x = inner(x, training) if inner else (x, chain([first], x, training))
+            features, x = inner(x, training)
             return features, chain(rest, x, training)
 
         to_undo = self._to_undo

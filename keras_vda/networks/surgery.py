@@ -1,15 +1,16 @@
 """Looks inside, and copies, a user's network."""
 
 import warnings
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeAlias
 
 import keras
 
-from keras_vda.common import Tensor
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.graph import layers_within
+from keras_vda.networks.graph import chain, layers_within, map_config
 from keras_vda.networks.lambdas import with_live_functions
 
 FeatureTap: TypeAlias = Callable[[Tensor, bool | None], tuple[Tensor, Tensor]]
@@ -20,7 +21,7 @@ def feature_tap(network: keras.Model) -> FeatureTap:
     if hasattr(network, "features_and_logits"):
         return lambda x, training: network.features_and_logits(x, training=training)
     if isinstance(network, keras.Sequential):
-        return _sequential_tap(network)
+        return chain_tap(network.layers)
     if isinstance(network.layers[-1], keras.layers.Dense):
         # A subclassed model has no graph, and a shared layer may report another graph's input.
         with suppress(AttributeError, ValueError):
@@ -34,14 +35,14 @@ def feature_tap(network: keras.Model) -> FeatureTap:
     return lambda x, training: (network(x, training=training),) * 2
 
 
-def _sequential_tap(network: keras.Sequential) -> FeatureTap:
-    *body, last = network.layers
+def chain_tap(steps: Sequence[Any]) -> FeatureTap:
+    """As `feature_tap`, for calls that follow one another."""
+    *body, last = steps
     last_tap = feature_tap(last) if isinstance(last, keras.Model) else None
 
     def tap(x: Tensor, training: bool | None) -> tuple[Tensor, Tensor]:
-        for layer in body:
-            x = layer(x, training=training)
-        return last_tap(x, training) if last_tap else (x, last(x, training=training))
+        x = chain(body, x, training)
+        return last_tap(x, training) if last_tap else (x, chain([last], x, training))
 
     return tap
 
@@ -56,7 +57,7 @@ def clone(network: keras.Model, policy: str | None = None) -> keras.Model:
     try:
         # While a model loads, Keras would answer an id with the object of an earlier copy.
         config = config_without(network, {"shared_object_id", "compile_config"})
-        config = _with_policy(config, policy) if policy else config
+        config = map_config(partial(_with_policy, policy), config) if policy else config
         config, functions = with_live_functions(config, network)
         # The description comes from a live object, so any code in it is the caller's own.
         copy = keras.saving.deserialize_keras_object(config, classes | functions, safe_mode=False)
@@ -73,13 +74,8 @@ def clone(network: keras.Model, policy: str | None = None) -> keras.Model:
 
 def config_without(network: keras.Model, keys: Container[str]) -> Any:
     """The serialised network, less these keys at every depth."""
-
-    def pruned(part: Any) -> Any:
-        if isinstance(part, dict):
-            return {key: pruned(value) for key, value in part.items() if key not in keys}
-        return type(part)(map(pruned, part)) if type(part) in (list, tuple) else part
-
-    return pruned(keras.saving.serialize_keras_object(network))
+    config = keras.saving.serialize_keras_object(network)
+    return map_config(lambda part: {k: v for k, v in part.items() if k not in keys}, config)
 
 
 def without_names(part: Any, places: Mapping[str, int] = {}) -> Any:
@@ -96,13 +92,9 @@ def without_names(part: Any, places: Mapping[str, int] = {}) -> Any:
     return part
 
 
-def _with_policy(part: Any, policy: str) -> Any:
-    if isinstance(part, dict):
-        if part.get("class_name") == "DTypePolicy" and "float" in part["config"]["name"]:
-            return part | {"config": {"name": policy}}
-        return {key: _with_policy(value, policy) for key, value in part.items()}
-    if type(part) in (list, tuple):
-        return type(part)(_with_policy(each, policy) for each in part)
+def _with_policy(policy: str, part: Config) -> Config:
+    if part.get("class_name") == "DTypePolicy" and "float" in part["config"]["name"]:
+        return part | {"config": {"name": policy}}
     return part
 
 
