@@ -20,7 +20,7 @@ from keras_vda.data.rows import (
     Stream,
     Table,
     Weighted,
-    unstack,
+    rows_at,
     without_weight,
 )
 from keras_vda.errors import InputError
@@ -111,7 +111,7 @@ def sample_of(rows: Table | Stream) -> Row:
     if isinstance(rows, Stream):
         inputs, label = next(iter(rows))
     elif len(rows):
-        inputs, label = next(unstack(rows.take(np.array([0]), (0,))))
+        inputs, label = next(rows_at(rows, [0]))
     else:
         raise InputError("The source is empty.")
     return keras.tree.map_structure(np.asarray, inputs), label

@@ -209,8 +209,9 @@ def evenly_spaced(count: int, limit: int) -> Array:
     return np.linspace(0, count - 1, min(count, limit)).round().astype(int)
 
 
-def shuffled_rows(table: Table) -> Iterator[Row]:
-    for index in np.random.default_rng(0).permutation(len(table)):
+def rows_at(table: Table, indices: Iterable[int]) -> Iterator[Row]:
+    """Each is read by itself, so they may differ in shape."""
+    for index in indices:
         yield from unstack(table.take(np.array([index]), (0,)))
 
 

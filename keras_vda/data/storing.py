@@ -19,7 +19,7 @@ from keras_vda.common import Array
 from keras_vda.data.domains import Domain, read_domain
 from keras_vda.data.opening import has_weights, open_rows
 from keras_vda.data.ordering import Names, own_classes
-from keras_vda.data.rows import ItemTable, Row, Stream, as_row, unstack
+from keras_vda.data.rows import Row, Stream, rows_at
 from keras_vda.data.scales import sample_type
 from keras_vda.data.tfds import TFDS_PREFIX, read_tfds
 from keras_vda.errors import InputError
@@ -171,11 +171,8 @@ def _rows(data: Any) -> Iterator[Row]:
         if image.ndim == 4:  # batches without labels
             rows.batched = True
         yield from rows
-    elif isinstance(rows, ItemTable):
-        yield from (as_row(data[i]) for i in range(len(rows)))
     else:
-        for i in range(len(rows)):
-            yield from unstack(rows.take(np.array([i]), (0,)))
+        yield from rows_at(rows, range(len(rows)))
 
 
 def _file_of(image: Array, white: float | None, name: str) -> bytes:

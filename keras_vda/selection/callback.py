@@ -16,7 +16,7 @@ from keras_vda.data.domains import read_domain, scaled
 from keras_vda.data.images import ScaledPath
 from keras_vda.data.opening import open_rows, sample_of
 from keras_vda.data.pairing import Pairs, pair
-from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, shuffled_rows, stack
+from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, rows_at, stack
 from keras_vda.errors import InputError
 from keras_vda.networks.readout import Readout
 from keras_vda.selection.evidence import (
@@ -123,7 +123,8 @@ def _as_table(parts: Iterable[Table | Stream]) -> ArrayTable | FileTable:
         return parts[0]
     rows = []
     for part in parts:
-        own = iter(part) if isinstance(part, Stream) else shuffled_rows(part)
+        rng = np.random.default_rng(0)
+        own = iter(part) if isinstance(part, Stream) else rows_at(part, rng.permutation(len(part)))
         first = next(own)
         size = sum(array.nbytes for array in keras.tree.flatten(first[0]))
         limit = min(MAX_ROWS, MAX_HELD_BYTES // size) // len(parts)

@@ -82,7 +82,8 @@ class Evidence:
 
     def mixval(self) -> float:
         table = self._target_sample
-        rows = evenly_spaced(len(table), MAX_BLENDED_FILES if _is_files(table) else MAX_ROWS)
+        limit = MAX_BLENDED_FILES if isinstance(table, FileTable) else MAX_ROWS
+        rows = evenly_spaced(len(table), limit)
         return mixing.mixval(
             lambda blend: self._observe_all(ArrayTable(blend)).probabilities,
             table.subset(rows),
@@ -149,7 +150,3 @@ def score_name(name: object, more: Iterable[str] = ()) -> str:
 
 def sample(table: ArrayTable | FileTable, limit: int = MAX_ROWS) -> ArrayTable | FileTable:
     return table.subset(evenly_spaced(len(table), limit)) if len(table) > limit else table
-
-
-def _is_files(table: ArrayTable | FileTable) -> bool:
-    return isinstance(table, FileTable)
