@@ -14,9 +14,10 @@ from keras_vda.common import Array, Config
 from keras_vda.data.arrays import is_text
 from keras_vda.data.domains import read_domain, scaled
 from keras_vda.data.images import ScaledPath
-from keras_vda.data.opening import open_rows, sample_of
+from keras_vda.data.opening import as_domains, open_rows, sample_of
 from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, rows_at, stack
+from keras_vda.data.tasks import require_labels
 from keras_vda.errors import InputError
 from keras_vda.networks.readout import Readout
 from keras_vda.selection.evidence import (
@@ -59,7 +60,8 @@ class LabelFreeScores(keras.callbacks.Callback):
             raise InputError(f"{needy[0]} needs `source_val`: source rows that are not trained on.")
         self.target = _as_table(pairs.target.parts)
         self.source = _as_table(pairs.source.parts) if needy else None
-        self.held_out = _as_table([_held_out_rows(source_val, pairs)]) if needy else None
+        domains = as_domains(source_val) if needy else []
+        self.held_out = _as_table(_held_out_rows(d, pairs) for d in domains) if needy else None
         self._neighbors: Array | None = None
 
     def measure(self, model: keras.Model) -> dict[str, float]:
@@ -97,28 +99,32 @@ class LabelFreeScores(keras.callbacks.Callback):
 
 
 def _held_out_rows(source_val: Any, pairs: Pairs) -> Table | Stream:
-    like = pairs.source.parts[0]
-    if isinstance(source_val, str | os.PathLike) and isinstance(like, FileTable):
-        known = [file.scales for file in like.paths[:1] if isinstance(file, ScaledPath)]
-        domain = scaled(read_domain(source_val), known)
-        if unknown := domain.unknown_classes(pairs.class_names or []):
-            raise InputError(f"{domain.name} has unknown classes: {', '.join(unknown)}.")
-        return FileTable(
-            domain.scaled_paths, domain.indices(pairs.class_names or []), like.size, like.view
-        )
-    rank = keras.tree.flatten(sample_of(like)[0])[0].ndim
+    if isinstance(source_val, str | os.PathLike):
+        return _held_out_files(source_val, pairs)
+    rank = keras.tree.flatten(sample_of(pairs.source.parts[0])[0])[0].ndim
     rows = open_rows(source_val, labelled=True, rank=rank, names=pairs.names)
     checked = rows if isinstance(rows, ArrayTable) else source_val
     pair(checked, (pairs.at_step(0)[0]["target"],), 1, seed=0)  # for its labels and shapes
     return rows
 
 
+def _held_out_files(location: str | os.PathLike[str], pairs: Pairs) -> FileTable:
+    """Read as the source's files are."""
+    like = next((part for part in pairs.source.parts if isinstance(part, FileTable)), None)
+    if like is None or not pairs.class_names:
+        raise InputError("`source_val` can be a path only if the source is read from files too.")
+    known = [file.scales for file in like.paths[:1] if isinstance(file, ScaledPath)]
+    domain = scaled(read_domain(location), known)
+    require_labels(domain, pairs.class_names)
+    return FileTable(domain.scaled_paths, domain.indices(pairs.class_names), like.size, like.view)
+
+
 def _as_table(parts: Iterable[Table | Stream]) -> ArrayTable | FileTable:
     """One side's domains, readable in any order and without augmentation."""
-    parts = list(parts)
+    parts = [part.unaugmented() if isinstance(part, FileTable) else part for part in parts]
     files = [part for part in parts if isinstance(part, FileTable)]
     if len(files) == len(parts):
-        return FileTable.joined(files).unaugmented()
+        return FileTable.joined(files)
     if len(parts) == 1 and isinstance(parts[0], ArrayTable):
         return parts[0]
     rows = []

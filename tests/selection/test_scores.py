@@ -1,6 +1,7 @@
 """The label-free scores, against skada and against their definitions written out."""
 
 import tracemalloc
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -214,3 +215,33 @@ def test_the_callback_reads_files_and_streams(studio):
         LabelFreeScores(files, "DEV")
     with pytest.raises(vda.InputError, match="Did you mean 'class_ami'"):
         LabelFreeScores(files, "clas_ami")
+
+
+@once
+def test_the_callback_scores_files_unaugmented_in_a_pool_with_arrays(studio):
+    arrays = np.zeros((2, 16, 16, 3), "float32")
+    augmented, plain = (
+        LabelFreeScores(
+            vda.pair(studio["source"], [studio["target"], arrays], image_size=16, view=view)
+        )
+        for view in ("mild-crop", "square")
+    )
+    np.testing.assert_array_equal(augmented.target.inputs, plain.target.inputs)
+
+
+@once
+def test_source_val_takes_several_folders(studio):
+    pairs = vda.pair(studio["source"], studio["target"], image_size=16)
+    one = LabelFreeScores(pairs, "source_accuracy", studio["source"]).held_out
+    two = LabelFreeScores(pairs, "source_accuracy", [studio["source"]] * 2).held_out
+    assert two.labels.tolist() == one.labels.tolist() * 2
+
+
+@once
+def test_source_val_refuses_files_that_it_cannot_score(studio):
+    pairs = vda.pair(studio["source"], studio["target"], image_size=16)
+    class_folder = Path(studio["source"], pairs.class_names[0])
+    with pytest.raises(vda.InputError, match="has no labels"):
+        LabelFreeScores(pairs, "source_accuracy", class_folder)
+    with pytest.raises(vda.InputError, match="only if the source is read from files"):
+        LabelFreeScores(blob_pairs(), "source_accuracy", studio["source"])
