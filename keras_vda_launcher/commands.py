@@ -96,7 +96,7 @@ def table(
     keras-vda table --rows mcc-parts --method mcc:temperature=4 --task A-W
     """
     settings, variants = read_settings(Settings, **given), {m: read_variant(m) for m in methods}
-    layout: dict[str, Any] = {"sets": sets, "tasks": tasks, "scenario": scenario, "seeds": seeds}
+    layout = {"sets": sets, "tasks": tasks, "scenario": scenario, "seeds": seeds}
     start("table", settings=settings, variants=variants, **layout)
 
 

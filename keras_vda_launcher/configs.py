@@ -9,13 +9,14 @@ import yaml
 
 from keras_vda_launcher.errors import InputError
 from keras_vda_launcher.settings import DataSettings, Settings, StageSettings
+from keras_vda_launcher.spaces import Space
 
-Values = dict[str, Any]
+Values = dict[str, Any]  # as a file or the flags hold them, before `Settings` has checked them
 S = TypeVar("S", bound=Settings)
 
 MAX_CONFIG_BYTES = 2**20
 ABOUT = Settings.about()
-PATHS = [name for name, about in ABOUT.items() if about.is_path]
+PATHS = Settings.names(lambda about: about.is_path)
 VERBATIM = (*DataSettings.about(), *PATHS, "out", "cache_dir")
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
 
@@ -40,9 +41,9 @@ def _read_config(file: Path) -> Values:
     return settings
 
 
-def read_space(file: Path) -> Values:
+def read_space(file: Path) -> Space:
     """A search space, in the same formats."""
-    return _typed(_read(file, '{"temperature": [2, 3]}'))
+    return Space.read(_typed(_read(file, '{"temperature": [2, 3]}')))
 
 
 def read_variant(text: str) -> Settings:
@@ -95,7 +96,7 @@ def _still_valid(config: Values, flags: Values) -> Values:
         if config.get("method") == "auto" and "steps" in first:  # its last stage is longer
             config = config | {"steps": first["steps"]}
         reach = ("always",) if "recipe" in changed else ("always", "recipe")
-        kept = [name for name, about in ABOUT.items() if about.kept in reach]
+        kept = [*DataSettings.about(), *Settings.names(lambda about: about.kept in reach)]
         kept += [] if "method" in changed else ["preset", "baseline"]
         config = {key: config[key] for key in kept if key in config}
         if flags.get("method") == "auto" and config.get("recipe") == "fast":

@@ -1,23 +1,18 @@
 """What a setting can say about itself, and what every group of settings can do."""
 
 import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, cast, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, WrapValidator
 from pydantic.fields import FieldInfo
 
 from keras_vda_launcher.errors import InputError, check_choice
 
-# Format version 1 stores these even at their defaults. Any other setting is stored only if it was
-# changed, so a new one renames no checkpoint and no run.
-ALWAYS_STORED = frozenset(
-    """dataset task partial data_dir source target target_val class_names root strict method recipe
-    preset baseline seed source_val backbone image_size view head_style bottleneck steps batch_size
-    learning_rate schedule nesterov weight_decay backbone_rate clip_norm augmentation select
-    """.split()  # noqa: SIM905
-)
+Value: TypeAlias = bool | int | float | str | Sequence[float] | None
+V = TypeVar("V")
 
 
 @dataclass(frozen=True)
@@ -28,8 +23,12 @@ class About:
         help: What `--help` says.
         flag: What stands for its value in `--help`. Without it, only `--set` gives the setting.
         identity: Whether a run with another value is another run.
+        v1: Whether format version 1 has it, and so stores it even at its default. Any other setting
+            is stored only if it was changed, so a new one renames no checkpoint and no run.
+        movable: Whether an unfinished run may go on with another value, if its data is the same.
         kept: When a flag changes a stored run's method, this stays `"always"`, or within the
-            `"recipe"`.
+            `"recipe"`. The data always stays.
+        inherited: Whether a run takes it over from the one that `--baseline` names.
         every_stage: Whether it reaches every stage, and not only the method's own.
         is_path: Whether a config file gives it relative to itself.
     """
@@ -37,7 +36,10 @@ class About:
     help: str
     flag: str | None = None
     identity: bool = True
+    v1: bool = False
+    movable: bool = False
     kept: Literal["always", "recipe"] | None = None
+    inherited: bool = False
     every_stage: bool = False
     is_path: bool = False
 
@@ -68,8 +70,38 @@ Name = Annotated[str, LOWER_CASE]
 Location = Annotated[str, BeforeValidator(_plain_path)]
 Domains = Annotated[list[Any], BeforeValidator(as_list)]
 Count = Annotated[int, Field(ge=1), WrapValidator(_as_given)]
+Number = Annotated[float, WrapValidator(_as_given)]
 Positive = Annotated[float, Field(gt=0), WrapValidator(_as_given)]
 NonNegative = Annotated[float, Field(ge=0), WrapValidator(_as_given)]
+
+
+class FrozenMapping(Mapping[str, V]):
+    """For settings whose names depend on the method, so that no class can list them."""
+
+    def __init__(self, values: Mapping[str, V]) -> None:
+        self._values = dict(values)
+
+    def __getitem__(self, name: str) -> V:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __or__(self, other: Mapping[str, V]) -> Self:
+        return type(self)({**self, **other})
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._values})"
+
+
+class Arguments(FrozenMapping[Value]):
+    """A method's own arguments, which only the method can check."""
+
+    def number(self, name: str) -> float:
+        return cast(float, self[name])
 
 
 class Group(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True):
@@ -84,32 +116,62 @@ class Group(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_b
             raise InputError(_explained(error.errors()[0], fields)) from None
 
     @classmethod
+    def of(cls, /, *layers: "Group", **values: Any) -> Self:
+        """What each layer was given of this class's settings, and then `values`. The last wins."""
+        takes_options = cls.model_config.get("extra") == "allow"
+        taken = {
+            name: value
+            for layer in layers
+            for name, value in layer._given().items()
+            if name in cls.model_fields or (takes_options and name in layer.options)
+        }
+        return cls(**taken | values)
+
+    @classmethod
     def about(cls) -> dict[str, About]:
         """The group's settings, in their order."""
         notes = ((name, x) for name, field in cls.model_fields.items() for x in field.metadata)
         return {name: note for name, note in notes if isinstance(note, About)}
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """The method's own arguments, which only the method can check."""
-        return self.model_extra or {}
+    @classmethod
+    def names(cls, where: Callable[[About], bool]) -> list[str]:
+        return [name for name, about in cls.about().items() if where(about)]
 
-    def given(self, group: "type[Group] | None" = None) -> dict[str, Any]:
-        """What was given, as keywords; or only what belongs to `group`."""
-        names = group.about().keys() if group else self.model_fields_set
-        return {key: value for key, value in self if key in names & self.model_fields_set}
+    @property
+    def given(self) -> set[str]:
+        """The names of the settings that were given."""
+        return self.model_fields_set
+
+    @property
+    def options(self) -> Arguments:
+        return Arguments(self.model_extra or {})
+
+    def __or__(self, other: "Group") -> Self:
+        return self.of(self, other)
+
+    def changed(self, **changes: Any) -> Self:
+        return self.of(self, **changes)
+
+    def only(self, *names: str) -> Self:
+        return type(self)(**{key: v for key, v in self._given().items() if key in names})
+
+    def without(self, *names: str) -> Self:
+        return self.only(*self.given - set(names))
+
+    def as_json(self) -> dict[str, Any]:
+        """What was given, for a file or a message to another process."""
+        return self.model_dump(exclude_unset=True)
 
     def stored(self, group: "type[Group]") -> dict[str, Any]:
         """The settings of `group` as `config.json` holds them."""
-        values = {name: getattr(self, name) for name in group.about()}
-        default = {name: field.default for name, field in group.model_fields.items()}
-        return {k: v for k, v in values.items() if k in ALWAYS_STORED or v != default[k]}
+        return {
+            name: getattr(self, name)
+            for name, about in group.about().items()
+            if about.v1 or getattr(self, name) != group.model_fields[name].default
+        }
 
-    def changed(self, **changes: Any) -> Self:
-        return type(self)(**self.given() | changes)
-
-    def without(self, *names: str) -> Self:
-        return type(self)(**{key: v for key, v in self.given().items() if key not in names})
+    def _given(self) -> dict[str, Any]:
+        return {name: value for name, value in self if name in self.given}
 
 
 def value_type(field: FieldInfo) -> Any:

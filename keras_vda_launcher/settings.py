@@ -6,7 +6,7 @@ has what the others change.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 
 from keras_vda_launcher.fields import (
     LOWER_CASE,
@@ -19,6 +19,7 @@ from keras_vda_launcher.fields import (
     NonNegative,
     Positive,
 )
+from keras_vda_launcher.spaces import Space
 
 # What `config.json` records besides settings.
 RECORDS = ("format_version", "versions", "data", "baseline_digest")
@@ -30,54 +31,57 @@ class DataSettings(Group, frozen=True):
     """Which images: the user's own domains, or a benchmark's task."""
 
     source: Annotated[
-        Domains, About("Labelled images. Repeatable.", "DOMAIN", kept="always", is_path=True)
+        Domains,
+        About("Labelled images. Repeatable.", "DOMAIN", v1=True, movable=True, is_path=True),
     ] = []
     target: Annotated[
-        Domains, About("Images to adapt to. Repeatable.", "DOMAIN", kept="always", is_path=True)
+        Domains,
+        About("Images to adapt to. Repeatable.", "DOMAIN", v1=True, movable=True, is_path=True),
     ] = []
     target_val: Annotated[
         Domains,
         About(
             "A few labelled target images, used only to judge whether adaptation helped.",
             "DOMAIN",
-            kept="always",
+            v1=True,
+            movable=True,
             is_path=True,
         ),
     ] = []
     class_names: Annotated[
         Annotated[list[str], BeforeValidator(list)] | None,
-        About("What the numbered labels of data in memory stand for.", kept="always"),
+        About("What the numbered labels of data in memory stand for.", v1=True),
     ] = None
     root: Annotated[
         Location | None,
         About(
             "Where the images of a list are, if not where it says.",
             "DIR",
+            v1=True,
             identity=False,
-            kept="always",
             is_path=True,
         ),
     ] = None
     strict: Annotated[
         bool,
-        About("Refuse unreadable images, not skip them.", "", identity=False, kept="always"),
+        About("Refuse unreadable images, not skip them.", "", v1=True, identity=False),
     ] = False
     task: Annotated[
         str | None,
-        About("A benchmark's task, instead of --source and --target.", "A-W", kept="always"),
+        About("A benchmark's task, instead of --source and --target.", "A-W", v1=True),
     ] = None
-    partial: Annotated[bool, About("The task's partial label set.", "", kept="always")] = False
+    partial: Annotated[bool, About("The task's partial label set.", "", v1=True)] = False
     dataset: Annotated[
         str | None,
-        About("office31 (default), officehome, visda2017 or domainnet.", "NAME", kept="always"),
+        About("office31 (default), officehome, visda2017 or domainnet.", "NAME", v1=True),
     ] = None
     data_dir: Annotated[
         Location | None,
         About(
             "Holds the benchmarks. Default: KERAS_VDA_DATA, else the cache.",
             "DIR",
+            v1=True,
             identity=False,
-            kept="always",
             is_path=True,
         ),
     ] = None
@@ -91,6 +95,7 @@ class MethodSettings(Group, frozen=True):
         About(
             "auto (default; mcc in a search), mcc, fixbi, cdan+mcc, ...; see `keras-vda list`.",
             "NAME",
+            v1=True,
             kept="always",
         ),
     ] = "auto"
@@ -101,21 +106,24 @@ class MethodSettings(Group, frozen=True):
             "Frozen backbone; that, then the backbone too; or the papers' settings. Default: paper "
             "for a benchmark on a GPU, otherwise fast.",
             "",
+            v1=True,
             kept="always",
         ),
     ] = "fast"
     preset: Annotated[
-        Name | None, About("mcc: tllib or official. fixbi: official or paper.", "NAME")
+        Name | None, About("mcc: tllib or official. fixbi: official or paper.", "NAME", v1=True)
     ] = None
     baseline: Annotated[
-        Location | None, About("What fixbi starts from.", "METHOD|RUN", is_path=True)
+        Location | None, About("What fixbi starts from.", "METHOD|RUN", v1=True, is_path=True)
     ] = None
 
 
 class ModelSettings(Group, frozen=True):
     """What all the stages of a run share."""
 
-    seed: Annotated[int, Field(ge=0, lt=2**31), About("Default: 0.", "N", kept="always")] = 0
+    seed: Annotated[
+        int, Field(ge=0, lt=2**31), About("Default: 0.", "N", v1=True, kept="always")
+    ] = 0
     source_val: Annotated[
         NonNegative,
         Field(le=0.9),
@@ -123,17 +131,33 @@ class ModelSettings(Group, frozen=True):
             "Hold out this share of the source for label-free scores; 0 trains on all of it. "
             "Default: 0.1 in a search or if --select needs it, otherwise 0.",
             "SHARE",
+            v1=True,
             kept="always",
         ),
     ] = 0.0
     backbone: Annotated[  # in Python, also a Keras model
         Any,
-        About("A name, hf:// address, folder or .keras file.", "NAME", kept="recipe", is_path=True),
+        About(
+            "A name, hf:// address, folder or .keras file.",
+            "NAME",
+            v1=True,
+            kept="recipe",
+            is_path=True,
+            inherited=True,
+        ),
     ] = "dinov2-small"
-    image_size: Annotated[Count, About("Default: 224.", "PIXELS", kept="recipe")] = 224
-    view: Annotated[Name, About("How an image to classify becomes a square.")] = "square"
-    head_style: Annotated[Name, About("Whose head: tllib or official.")] = "tllib"
-    bottleneck: Annotated[int, About("The width of the head's hidden layer.")] = 256
+    image_size: Annotated[
+        Count, About("Default: 224.", "PIXELS", v1=True, kept="recipe", inherited=True)
+    ] = 224
+    view: Annotated[
+        Name, About("How an image to classify becomes a square.", v1=True, inherited=True)
+    ] = "square"
+    head_style: Annotated[
+        Name, About("Whose head: tllib or official.", v1=True, inherited=True)
+    ] = "tllib"
+    bottleneck: Annotated[
+        int, About("The width of the head's hidden layer.", v1=True, inherited=True)
+    ] = 256
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"],
         LOWER_CASE,
@@ -149,29 +173,32 @@ class StageSettings(Group, frozen=True, extra="allow"):
     """How one stage trains. Any other name is taken for an argument of its method."""
 
     steps: Annotated[
-        Count, About("The length of each stage.", "N", kept="recipe", every_stage=True)
+        Count, About("The length of each stage.", "N", v1=True, kept="recipe", every_stage=True)
     ] = 1500
     batch_size: Annotated[
         Count,
         Field(ge=2),
-        About("Images from each side in a step.", "N", kept="recipe", every_stage=True),
+        About("Images from each side in a step.", "N", v1=True, kept="recipe", every_stage=True),
     ] = 36
     learning_rate: Annotated[
-        Positive, About("The head's rate; with FixBi, in its own stage only.", "RATE")
+        Positive, About("The head's rate; with FixBi, in its own stage only.", "RATE", v1=True)
     ] = 0.01
-    schedule: Annotated[Name, About("How the rate decays.")] = "inverse"
-    nesterov: Annotated[bool, About("Whether momentum looks ahead.")] = True
-    weight_decay: Annotated[NonNegative, About("Added to the gradient, as in PyTorch.")] = 1e-3
+    schedule: Annotated[Name, About("How the rate decays.", v1=True)] = "inverse"
+    nesterov: Annotated[bool, About("Whether momentum looks ahead.", v1=True)] = True
+    weight_decay: Annotated[
+        NonNegative, About("Added to the gradient, as in PyTorch.", v1=True)
+    ] = 1e-3
     backbone_rate: Annotated[
-        NonNegative, About("The backbone's rate, as a share of the head's.", "SHARE")
+        NonNegative, About("The backbone's rate, as a share of the head's.", "SHARE", v1=True)
     ] = 0.0
-    clip_norm: Annotated[Positive | None, About("The gradient's greatest length.")] = None
-    augmentation: Annotated[Name | None, About("The view of training images.")] = None
+    clip_norm: Annotated[Positive | None, About("The gradient's greatest length.", v1=True)] = None
+    augmentation: Annotated[Name | None, About("The view of training images.", v1=True)] = None
     select: Annotated[
         str | None,
         About(
             "Keep the checkpoint with the best label-free score, such as neighbor_agreement.",
             "SCORE",
+            v1=True,
         ),
     ] = None
 
@@ -252,5 +279,7 @@ class SearchSettings(Settings, frozen=True):
         About("Default: bayesian.", ""),
     ] = "bayesian"
     objective: Annotated[str | None, About("What chooses; see `keras-vda list`.", "SCORE")] = None
-    space: Annotated[Any, About("Ranges that replace the method's own.")] = None
+    space: Annotated[
+        Space, PlainValidator(Space.read), About("Ranges that replace the method's own.")
+    ] = Space({})
     workers: Annotated[Count, About("Trials at a time, one to a GPU.", "N")] = 1

@@ -33,10 +33,10 @@ class Command(click.Command):
             raise Mistake(str(error)) from None
 
 
-def start(command: str, backend: str | None = None, **arguments: Any) -> None:
+def start(command: str, /, **arguments: Any) -> None:
     """Run `keras_vda.cli.<command>.main`, turning mistakes and signals into exit statuses."""
     settings: Settings | None = arguments.get("settings")
-    backend = settings.backend if settings else backend
+    backend = settings.backend if settings else arguments.pop("backend", None)
     cluster = cluster_backend() if isinstance(settings, TrainSettings) else None
     _choose_backend(backend or os.environ.get("KERAS_BACKEND") or cluster)
     if isinstance(settings, TrainSettings):

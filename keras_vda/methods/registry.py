@@ -3,11 +3,12 @@
 A regularizer's settings go by its name and its argument's, as in `mcc_temperature`.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
 
-from keras_vda.common import Config
+from keras_vda.common import T
 from keras_vda.errors import InputError, check_choice
 from keras_vda.methods.afn import AFN
 from keras_vda.methods.base import Method, default_arguments
@@ -24,6 +25,8 @@ from keras_vda.methods.mstn import MSTN
 from keras_vda.methods.pada import PADA
 from keras_vda.methods.regularizers import REGULARIZERS, Regularizer, as_regularizers
 from keras_vda.methods.source_only import SourceOnly
+from keras_vda_launcher.fields import Arguments
+from keras_vda_launcher.spaces import Space
 
 METHODS: dict[str, type[Method]] = {
     "source-only": SourceOnly,
@@ -82,22 +85,22 @@ def is_method(name: str) -> bool:
     return str(name).partition("+")[0] in METHODS
 
 
-def method_arguments(name: str) -> Config:
+def method_arguments(name: str) -> Arguments:
     """The settings that `create_method` takes for this name, with their defaults."""
     base, added = split_name(name)
     arguments = default_arguments(METHODS[base], Method)
     for each in added:
         arguments |= _prefixed(each, default_arguments(REGULARIZERS[each], Regularizer))
-    return arguments
+    return Arguments(arguments)
 
 
-def search_space(name: str) -> Config:
+def search_space(name: str) -> Space:
     base, added = split_name(name)
     space = dict(METHODS[base].search_space)
     for each in added:
         space |= _prefixed(each, REGULARIZERS[each].search_space)
-    return space
+    return Space.read(space)
 
 
-def _prefixed(prefix: str, settings: Config) -> Config:
+def _prefixed(prefix: str, settings: Mapping[str, T]) -> dict[str, T]:
     return {f"{prefix}_{key}": value for key, value in settings.items()}

@@ -13,8 +13,8 @@ from keras_vda_launcher.settings import DERIVED, Settings
 
 FORMAT_VERSION = 1
 # An unfinished run may go on after its images have moved, or their labels have been mended.
-MOVABLE = ("source", "target", "target_val", "data.scoring_digest")
-NOT_IDENTITY = tuple(name for name, about in Settings.about().items() if not about.identity)
+MOVABLE = (*Settings.names(lambda about: about.movable), "data.scoring_digest")
+NOT_IDENTITY = Settings.names(lambda about: not about.identity)
 NEVER_COMPARED = ("versions", "format_version", *NOT_IDENTITY, *DERIVED)
 PREDICTION_COLUMNS = ("path", "label", "confidence")
 DESCRIPTIONS = {
@@ -29,6 +29,7 @@ READ_DIFFERENTLY = "(the release that began it read some files differently: see 
 
 
 class RunDirectory(OwnedDirectory):
+    KIND = "run"
     FILES = (
         "metrics.json",
         "checkpoints/*.npz",
@@ -44,7 +45,6 @@ class RunDirectory(OwnedDirectory):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.config = path / "config.json"
         self.metrics = path / "metrics.json"  # written last: it marks the run as finished
         self.predictions = path / "predictions.csv"
         self.model = path / "model.keras"
@@ -63,13 +63,7 @@ class RunDirectory(OwnedDirectory):
 
     def holds(self, config: Config, overwrite: bool) -> bool:
         """Whether this is the run that `config` describes. Refuses to take over anything else."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"--out {self.path} is a file; a run needs a directory.")
-        if not self.config.exists():
-            if taken := [path.name for path in self.own_files()]:
-                raise InputError(
-                    f"{self.path} is no run, but has {', '.join(taken)}. Choose another --out."
-                )
+        if not self.is_begun():
             return False
         stored = self.read_config()
         if overwrite:

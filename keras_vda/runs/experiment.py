@@ -33,9 +33,6 @@ from keras_vda.training.runner import Runner
 from keras_vda_launcher.locations import cache_folder
 from keras_vda_launcher.settings import Settings
 
-# What a run takes over from the one that `--baseline` names.
-NETWORK_SETTINGS = ("backbone", "image_size", "view", "head_style", "bottleneck")
-
 
 class Experiment:
     """Refuses bad settings at once. The images and the backbone are read when first needed.
@@ -49,15 +46,15 @@ class Experiment:
     def __init__(self, settings: Settings, progress: Progress) -> None:
         self.cache_dir, self.progress = cache_folder(settings.cache_dir), progress
         self.features = FeatureStore(self.cache_dir / "features")
-        self.request = DataRequest.of(settings)
-        if "recipe" not in settings.given():
+        self.request = DataRequest.checked(settings)
+        if "recipe" not in settings.given:
             settings = settings.changed(recipe=self.request.default_recipe())
         self.earlier = _earlier_run(settings)
         if self.earlier:
             settings = _like_earlier(settings, self.earlier)
         is_model = isinstance(settings.backbone, keras.Model)
         self.given_backbone = clone(settings.backbone) if is_model else None
-        if "backbone" in settings.given():
+        if "backbone" in settings.given:
             settings = settings.changed(backbone=_lasting_name(settings.backbone))
         self.draft = make_plan(settings, self.request.benchmark_keys())
 
@@ -154,14 +151,15 @@ def _earlier_run(settings: Settings) -> Run | None:
 
 def _like_earlier(settings: Settings, run: Run) -> Settings:
     """With the network of the run that this one starts from."""
-    network = {key: run.config[key] for key in NETWORK_SETTINGS}
-    given = {key: value for key, value in settings.given().items() if key in network}
-    for key, value in given.items():
-        if not isinstance(value, keras.Model):
+    names = Settings.names(lambda about: about.inherited)
+    network = Settings(**{key: run.config.get(key) for key in names})
+    for key in names:
+        value, stored = getattr(settings, key), getattr(network, key)
+        if key in settings.given and not isinstance(value, keras.Model):
             value = _lasting_name(value) if key == "backbone" else value
-            if value != network[key]:
-                raise InputError(f"The --baseline run has {key} {network[key]}, not {value}.")
-    return settings.changed(baseline=run.path.resolve(), **network | given)
+            if value != stored:
+                raise InputError(f"The --baseline run has {key} {stored}, not {value}.")
+    return settings.of(network, settings, baseline=run.path.resolve())
 
 
 def _lasting_name(backbone: Any) -> str:
@@ -186,11 +184,10 @@ def _check_backbone(backbone: keras.Model, plan: Plan) -> None:
 
 def _headline(plan: Plan) -> str:
     backbone = "frozen" if plan.stages[-1].frozen else "trained"
+    precision = "" if plan.precision == "float32" else f" in {plan.precision}"
     return (
         f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone} at {plan.image_size} px, "
-        f"on {device_name()} with {keras.backend.backend()}"
-        + f" in {plan.precision}"
-        * (plan.precision != "float32")
+        f"on {device_name()} with {keras.backend.backend()}{precision}"
     )
 
 

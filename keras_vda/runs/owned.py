@@ -21,11 +21,12 @@ class OwnedDirectory:
     Wherever a kill comes, either the old content is whole or `recover` makes the new one so.
     """
 
+    KIND: ClassVar[str]  # what messages call it
     # Patterns of our files. The first marks the work as finished, and the last as ours.
     FILES: ClassVar[tuple[str, ...]]
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self.config = path, path / self.FILES[-1]
 
     @property
     def finished(self) -> bool:
@@ -37,6 +38,19 @@ class OwnedDirectory:
 
     def own_files(self) -> list[Path]:
         return [path for pattern in self.FILES for path in sorted(self.path.glob(pattern))]
+
+    def is_begun(self) -> bool:
+        """Whether it has its config. Refuses a place where our files would replace the user's."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"--out {self.path} is a file; a {self.KIND} needs a directory.")
+        if self.config.exists():
+            return True
+        found = dict.fromkeys([*self.own_files(), *self.path.glob("config.json")])
+        if taken := ", ".join(path.name for path in found):
+            raise InputError(
+                f"{self.path} is no {self.KIND}, but has {taken}. Choose another --out."
+            )
+        return False
 
     def clear(self) -> None:
         """Remove our files, and nothing that the user put beside them."""

@@ -1,7 +1,6 @@
 """Lays the user's settings over a recipe, stage by stage."""
 
 from keras_vda.auto.pipeline import AUTO, auto_stages
-from keras_vda.common import Config
 from keras_vda.errors import InputError, check_choice
 from keras_vda.hardware import fastest_precision
 from keras_vda.methods.registry import is_method, method_arguments, split_name
@@ -11,12 +10,13 @@ from keras_vda.training.plan import (
     Plan,
     Stage,
     StageSpec,
+    given_as_shares,
     needs_held_out,
     option_names,
     setting_names,
 )
 from keras_vda.training.recipes import FAST, PRESETS, RECIPES, Recipe
-from keras_vda_launcher.settings import ModelSettings, Settings, StageSettings
+from keras_vda_launcher.settings import Settings, StageSettings
 
 DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
 
@@ -33,19 +33,12 @@ def make_plan(given: Settings, benchmark: tuple[str, ...] = ()) -> Plan:
     stages = [_stage(spec, recipe, given, benchmark) for spec, recipe in layout]
     if given.recipe == "fast" and not all(stage.frozen for stage in stages):
         raise InputError("The fast recipe keeps the backbone frozen. Use --recipe finetune.")
-    shared: Config = defaults.given(ModelSettings) | {
-        "source_val": DEFAULT_SOURCE_VAL * any(needs_held_out(stage.select) for stage in stages),
+    implied = Settings(
+        source_val=DEFAULT_SOURCE_VAL * any(needs_held_out(stage.select) for stage in stages),
         # Frozen features are computed once, so they can afford their full precision.
-        "precision": "float32" if stages[-1].frozen else fastest_precision(),
-    }
-    return Plan(
-        method=method,
-        recipe=given.recipe,
-        preset=preset,
-        baseline=given.baseline,
-        stages=stages,
-        **shared | given.given(ModelSettings),
+        precision="float32" if stages[-1].frozen else fastest_precision(),
     )
+    return Plan.of(defaults, implied, given, stages=stages)
 
 
 def last_method(method: str) -> str:
@@ -89,28 +82,28 @@ def _check_names(given: Settings, specs: list[StageSpec]) -> None:
 def _stage(spec: StageSpec, recipe: Recipe, given: Settings, benchmark: tuple[str, ...]) -> Stage:
     preset = given.preset if spec.method == given.method else _preset(spec.method, None)
     usual = recipe.settings(spec.method, preset, benchmark)
-    values = usual.given(StageSettings) | usual.options
     if spec.weight_factor != 1:
-        values["weight"] = spec.weight_factor * values.get("weight", 1.0)
+        weight = usual.options.number("weight") if "weight" in usual.given else 1.0
+        usual = usual.changed(weight=spec.weight_factor * weight)
     if recipe is FAST:
-        values["steps"] = spec.length_factor * usual.steps
-    chosen = {k: v for k, v in given.given().items() if k in _reaching(spec, recipe, given)}
-    chosen |= given.stages.get(spec.name, StageSettings()).given()
-    values = {k: v for k, v in (values | chosen).items() if k in setting_names(spec.method)}
+        usual = usual.changed(steps=spec.length_factor * usual.steps)
+    own = given.stages.get(spec.name, StageSettings())
+    chosen = StageSettings.of(given.only(*_reaching(spec, recipe, given)), own)
+    settings = StageSettings.of(usual, chosen).only(*setting_names(spec.method))
 
     # The method's defaults are written out, so that a stored run repeats even if they change.
-    by_share = [key.replace("_share", "_steps") for key in values if key.endswith("_share")]
-    arguments = {k: v for k, v in method_arguments(spec.method).items() if k not in by_share}
-    if "preset" in arguments:
-        arguments["preset"] = preset
-    return Stage(
+    arguments = StageSettings.of(**method_arguments(spec.method))
+    if "preset" in arguments.given:
+        arguments = arguments.changed(preset=preset)
+    return Stage.of(
+        arguments.without(*given_as_shares(settings.options)),
+        settings,
         name=spec.name,
         method=spec.method,
         starts_from=spec.starts_from,
         replica=spec.replica,
         needs_predictions=spec.needs_predictions,
-        epochs=None if "steps" in chosen else usual.options.get("epochs"),
-        **arguments | values,
+        epochs=None if "steps" in chosen.given else usual.options.get("epochs"),
     )
 
 
@@ -122,7 +115,7 @@ def _reaching(spec: StageSpec, recipe: Recipe, given: Settings) -> list[str]:
     matches = recipe is RECIPES[given.recipe] and not (
         given.baseline and spec.method != given.method
     )
-    names = [key for key, about in StageSettings.about().items() if matches or about.every_stage]
+    names = StageSettings.names(lambda about: matches or about.every_stage)
     return names + (option_names(spec.method) if spec.method == last_method(given.method) else [])
 
 

@@ -26,8 +26,8 @@ class DataRequest(DataSettings, frozen=True):
     """A benchmark's task, or the user's own domains."""
 
     @classmethod
-    def of(cls, settings: DataSettings) -> "DataRequest":
-        request = cls(**settings.given(DataSettings))
+    def checked(cls, settings: DataSettings) -> "DataRequest":
+        request = cls.of(settings)
         if not request.task:
             if not (request.source and request.target):
                 raise InputError(
@@ -119,8 +119,8 @@ class DataRequest(DataSettings, frozen=True):
     def config(self) -> Config:
         """With absolute paths, so that `--config` works from any folder."""
         config = self.stored(DataSettings)
-        for name, about in self.about().items():
-            if about.is_path and (value := config.get(name)):
+        for name in self.names(lambda about: about.is_path):
+            if value := config.get(name):
                 config[name] = (
                     [*map(_location, value)] if isinstance(value, list) else _location(value)
                 )

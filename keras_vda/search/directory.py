@@ -1,6 +1,6 @@
 """The search directory, and the record of each candidate in it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +19,7 @@ from keras_vda.runs.directory import (
 )
 from keras_vda.runs.owned import OwnedDirectory
 from keras_vda.training.plan import REFERENCE
+from keras_vda_launcher.settings import StageSettings
 
 ACCURACY_COLUMN = "target_accuracy_not_used_for_choice"  # of `trials.csv`
 
@@ -28,13 +29,14 @@ class Candidate:
     """A finished trial, or source-only."""
 
     name: str
-    settings: Config = field(default_factory=dict)  # those that differ from the defaults
+    settings: StageSettings = field(default_factory=StageSettings)  # what the trial changes
     scores: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     failure: str | None = None
 
 
 class SearchDirectory(OwnedDirectory):
+    KIND = "search"
     # If clearing is cut short, no record is left without the oracle that numbered it.
     FILES = (
         "report.html",
@@ -55,7 +57,6 @@ class SearchDirectory(OwnedDirectory):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self.config = path / "search.json"
         self.best_config = path / "best.json"
         self.table = path / "trials.csv"
         self.report = path / "report.html"
@@ -66,16 +67,7 @@ class SearchDirectory(OwnedDirectory):
 
     def holds(self, config: Config, overwrite: bool = False) -> bool:
         """Whether this is the search that `config` describes. Refuses anything else."""
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"--out {self.path} is a file; a search needs a directory.")
-        if not self.config.exists():
-            taken = [p.name for p in (*self.own_files(), *self.path.glob("config.json"))]
-            if taken:
-                raise InputError(
-                    f"{self.path} is no search, but has {', '.join(taken)}. Choose another --out."
-                )
-            return False
-        if overwrite:
+        if not self.is_begun() or overwrite:
             return False
         stored = read_versioned(self.config)
         ignored = {*NEVER_COMPARED, *MOVABLE, "trials"} - ({"backbone_digest"} & config.keys())
@@ -91,7 +83,8 @@ class SearchDirectory(OwnedDirectory):
         if predictions is not None:
             with replacing(self.candidates / f"{candidate.name}.npy") as scratch:
                 np.save(scratch, predictions)
-        content = asdict(candidate) | {"scores": stored_scores(candidate.scores)}
+        content = vars(candidate) | {"settings": candidate.settings.as_json()}
+        content["scores"] = stored_scores(candidate.scores)
         write_json(self.candidates / f"{candidate.name}.json", content)
 
     def candidate(self, name: str) -> Candidate | None:
@@ -99,6 +92,7 @@ class SearchDirectory(OwnedDirectory):
         if not file.exists():
             return None
         content = read_json(file)
+        content["settings"] = StageSettings(**content["settings"])
         content["scores"] = read_scores(content)
         return Candidate(**content)
 

@@ -14,6 +14,7 @@ from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import write_atomically
 from keras_vda.search.spaces import grid_values
+from keras_vda_launcher.spaces import Space
 
 # Entries of a trial's values that are not hyperparameters.
 IS_DEFAULTS = "tuner/defaults"
@@ -138,7 +139,7 @@ class BayesianOracle(Durable, keras_tuner.oracles.BayesianOptimizationOracle):
 class GridOracle(Durable, keras_tuner.oracles.GridSearchOracle):
     """The stock one keeps its place outside its state, and cannot resume (keras-tuner#1055)."""
 
-    space: Config
+    space: Space
 
     def propose(self, trial_id: str) -> Config:
         combinations = product(*map(grid_values, self.space.values()))

@@ -5,33 +5,30 @@ from functools import cached_property
 
 import keras_tuner
 
-from keras_vda.common import Array, Config
-from keras_vda.errors import check_choice
-from keras_vda.methods.registry import search_space
+from keras_vda.common import Array
 from keras_vda.search.oracles import LENGTH_SHARE
-from keras_vda.search.spaces import overlaid, rate_range
-from keras_vda.search.tuner import LabelFreeHyperModel, check_space
+from keras_vda.search.spaces import check_space, method_space
+from keras_vda.search.tuner import LabelFreeHyperModel
 from keras_vda.training.plan import REFERENCE, Plan, setting_names
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import StageSettings
+from keras_vda_launcher.spaces import Space
 
 
-def space_of(plan: Plan, given: Config | None) -> Config:
+def space_of(plan: Plan, given: Space) -> Space:
     """The method's space and a range of rates around the recipe's, under the user's entries."""
-    rate = rate_range(plan.stages[-1].learning_rate)
-    space = overlaid(search_space(plan.method) | {"learning_rate": rate}, given)
-    for name in space:
-        check_choice(f"{plan.method} setting to search", name, setting_names(plan.method))
+    rate = plan.stages[-1].learning_rate
+    space = method_space(plan.method, rate, given, setting_names(plan.method))
     check_space(space, lambda settings: varied(plan, settings))
     return space
 
 
-def varied(plan: Plan, settings: Config) -> Plan:
+def varied(plan: Plan, settings: StageSettings) -> Plan:
     """The plan of one trial. Source-only and FixBi's starting model stay as they are."""
     *earlier, last = plan.stages
-    options = {key: value for key, value in settings.items() if key not in StageSettings.about()}
-    stages = [each.varied(**options) if each.method == plan.method else each for each in earlier]
-    return plan.changed(stages=[*stages, last.varied(**settings)])
+    options = settings.only(*settings.options)
+    stages = [each.varied(options) if each.method == plan.method else each for each in earlier]
+    return plan.changed(stages=[*stages, last.varied(settings)])
 
 
 class RecipeHyperModel(LabelFreeHyperModel):
@@ -41,16 +38,16 @@ class RecipeHyperModel(LabelFreeHyperModel):
         predictions: The probabilities for the target of the model that was scored last.
     """
 
-    def __init__(self, runner: Runner, space: Config, objective: str) -> None:
+    def __init__(self, runner: Runner, space: Space, objective: str) -> None:
         self.runner, self.plan, self.predictor = runner, runner.plan, runner.predictor
-        own = self.plan.stages[-1].config()
-        super().__init__(space, {name: own.get(name) for name in space}, objective)
+        super().__init__(space, StageSettings(**self.plan.stages[-1].config()), objective)
 
-    def changes(self, hp: keras_tuner.HyperParameters) -> Config:
+    def changes(self, hp: keras_tuner.HyperParameters) -> StageSettings:
         """A trial's settings, with the shorter length that Hyperband may give it."""
         settings = self.settings(hp)
         if (share := hp.values.get(LENGTH_SHARE, 1)) < 1:
-            settings["steps"] = math.ceil(share * settings.get("steps", self.plan.stages[-1].steps))
+            steps = (settings if "steps" in settings.given else self.plan.stages[-1]).steps
+            return settings.changed(steps=math.ceil(share * steps))
         return settings
 
     def build(self, hp: keras_tuner.HyperParameters) -> Plan:

@@ -14,6 +14,8 @@ from keras_vda.search.directory import ACCURACY_COLUMN, Candidate, SearchDirecto
 from keras_vda.selection import SCORES, ensv
 from keras_vda.selection.collapse import DISQUALIFIED
 from keras_vda.training.plan import REFERENCE
+from keras_vda_launcher.settings import StageSettings
+from keras_vda_launcher.spaces import Space
 
 ENSV = "ensv"
 
@@ -43,11 +45,18 @@ def status(candidate: Candidate) -> str:
     return "completed" if any(map(math.isfinite, candidate.scores.values())) else "collapsed"
 
 
+def varied_names(space: Space, candidates: list[Candidate]) -> list[str]:
+    """Those of the space, and the length if any of these trials has its own."""
+    has_length = any("steps" in each.settings.given for each in candidates)
+    return list(dict.fromkeys([*space, *["steps"] * has_length]))
+
+
 def table(
     candidates: list[Candidate],
     chosen: Candidate,
     objective: str,
-    defaults: Config,
+    space: Space,
+    defaults: StageSettings,
     directory: SearchDirectory,
     task: Task,
 ) -> list[Config]:
@@ -55,11 +64,11 @@ def table(
     row_of = {digest: row for row, digest in enumerate(task.training_data.target.digests)}
     rows = [row_of[digest] for digest in images_of(task.adapted_to).digests]
     labels = task.labels(task.adapted_to)
-    searched = dict.fromkeys([*defaults, *(key for each in candidates for key in each.settings)])
+    searched = varied_names(space, candidates)
     scores = [name for name in (*SCORES, ENSV) if any(name in c.scores for c in candidates)]
     records = []
     for each in candidates:
-        settings = {} if each.name == REFERENCE else defaults | each.settings
+        settings = {} if each.name == REFERENCE else (defaults | each.settings).as_json()
         finite = {name: value for name, value in each.scores.items() if math.isfinite(value)}
         truth = None
         if not each.failure:

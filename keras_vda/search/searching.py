@@ -54,23 +54,22 @@ def tune(
 
 def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
     objective = score_name(settings.objective or DEFAULT_SCORE, more=[ENSV])
-    usual = {"method": "mcc", "source_val": DEFAULT_SOURCE_VAL}
-    experiment = Experiment(settings.changed(**usual | settings.given()), progress)
+    usual = SearchSettings(method="mcc", source_val=DEFAULT_SOURCE_VAL)
+    experiment = Experiment(usual | settings, progress)
     draft = experiment.draft
     if draft.method == REFERENCE:
         raise InputError("Source-only stands in every search. Give a --method that adapts.")
     if draft.method == AUTO:
         raise InputError("auto has nothing to tune. Give a --method such as mcc or fixbi.")
     draft.check_can_score(objective)
-    own = {
-        "tuner": settings.tuner,
-        "objective": objective,
-        "space": space_of(draft, settings.space),
-    }
+    space = space_of(draft, settings.space)
+    own = {"tuner": settings.tuner, "objective": objective, "space": space.stored()}
     config = experiment.config(experiment.plan) | plain(own)
     out = Path(settings.out or default_out(experiment, f"{draft.method}-search", config))
-    searcher = _Searcher(experiment, config | {"trials": settings.trials}, out.expanduser())
-    return searcher.run(settings.workers, settings.overwrite)
+    settings = settings.changed(objective=objective, space=space)
+    return _Searcher(
+        experiment, settings, config | {"trials": settings.trials}, out.expanduser()
+    ).run()
 
 
 class RecordingTuner(Tuner):
@@ -101,21 +100,27 @@ class RecordingTuner(Tuner):
 
 
 class _Searcher:
-    def __init__(self, experiment: Experiment, config: Config, out: Path) -> None:
-        self.experiment, self.config, self.progress = experiment, config, experiment.progress
-        self.directory = SearchDirectory(out)
+    """Carries out `settings`, whose space is the whole one. `config` is for `search.json`."""
+
+    def __init__(
+        self, experiment: Experiment, settings: SearchSettings, config: Config, out: Path
+    ) -> None:
+        self.experiment, self.settings, self.config = experiment, settings, config
+        self.directory, self.progress = SearchDirectory(out), experiment.progress
+        self.objective = settings.objective or DEFAULT_SCORE
         # EnsV can only rank finished trials, so it cannot steer.
-        self.steering = DEFAULT_SCORE if config["objective"] == ENSV else config["objective"]
+        self.steering = DEFAULT_SCORE if self.objective == ENSV else self.objective
         self.announced: set[str] = set()
 
-    def run(self, local_workers: int, overwrite: bool) -> Search | None:
+    def run(self) -> Search | None:
+        local_workers, overwrite = self.settings.workers, self.settings.overwrite
         role, home = workers.role(), self.directory
         if role not in (None, workers.CHIEF):
             if overwrite and home.config.exists():
                 self.directory = home.replacement
             with workers.as_worker(self.directory, str(role), self.progress):
                 self._check_directory()
-                self._search(self._tuner(self._hypermodel()))
+                self._search(self._tuner())
             return None
         in_parallel = role == workers.CHIEF or local_workers > 1
         if in_parallel and (self.experiment.given_backbone or IN_MEMORY in self._domains()):
@@ -142,8 +147,8 @@ class _Searcher:
     def _carry_out(self, local_workers: int) -> Search:
         """Without `local_workers`, the trials run in this process."""
         write_json(self.directory.config, self.config)
-        hypermodel = self._hypermodel()
-        tuner = self._tuner(hypermodel)
+        tuner = self._tuner()
+        hypermodel = tuner.hypermodel
         if finished := len(tuner.local_oracle.end_order):
             self.progress.note(f"Going on after {finished} finished trials")
             self.announced = {each.name for each in self._candidates(tuner)}
@@ -151,7 +156,7 @@ class _Searcher:
             self.record(Candidate(REFERENCE, scores=hypermodel.prepare()), hypermodel.unadapted)
         if not local_workers:
             self._search(tuner)
-        elif finished < self.config["trials"]:
+        elif finished < self.settings.trials:
             self._lead(tuner, local_workers)
         return self._conclude(tuner)
 
@@ -169,14 +174,13 @@ class _Searcher:
         self.config["backbone_digest"] = self.experiment.backbone_digest
         return self.directory.holds(self.config, overwrite)
 
-    def _hypermodel(self) -> RecipeHyperModel:
-        folder = self.directory.checkpoints
+    def _tuner(self) -> RecordingTuner:
+        settings, folder = self.settings, self.directory.checkpoints
         runner = self.experiment.runner(lambda plan, stage: folder / plan.checkpoint_name(stage))
-        return RecipeHyperModel(runner, self.config["space"], self.steering)
-
-    def _tuner(self, hypermodel: RecipeHyperModel) -> RecordingTuner:
-        tuner, trials, seed = (self.config[key] for key in ("tuner", "trials", "seed"))
-        return RecordingTuner(hypermodel, self.directory.path, tuner, trials, seed)
+        hypermodel = RecipeHyperModel(runner, settings.space, self.steering)
+        return RecordingTuner(
+            hypermodel, self.directory.path, settings.tuner, settings.trials, runner.plan.seed
+        )
 
     def _search(self, tuner: RecordingTuner) -> None:
         try:
@@ -203,8 +207,12 @@ class _Searcher:
         self.announced.add(candidate.name)
         title, outcome = candidate.name, results.status(candidate)
         if candidate.name != REFERENCE:
-            settings = ", ".join(f"{name} {value}" for name, value in candidate.settings.items())
-            title = f"Trial {title} of {self.config['trials']} ({settings or 'the defaults'})"
+            names, values = (
+                results.varied_names(self.settings.space, [candidate]),
+                candidate.settings.as_json(),
+            )
+            settings = ", ".join(f"{name} {values[name]}" for name in names if name in values)
+            title = f"Trial {title} of {self.settings.trials} ({settings or 'the defaults'})"
         if outcome == "completed":
             outcome = f"{self.steering} {candidate.scores[self.steering]:.4f}"
         self.progress.note(
@@ -222,7 +230,7 @@ class _Searcher:
         return [self._candidate(tuner, trial_id) for trial_id in ids]
 
     def _conclude(self, tuner: RecordingTuner) -> Search:
-        directory, objective, base = self.directory, self.config["objective"], self.experiment.plan
+        directory, objective, base = self.directory, self.objective, self.experiment.plan
         unadapted = directory.candidate(REFERENCE)
         assert unadapted is not None
         trials = self._candidates(tuner)
@@ -240,11 +248,11 @@ class _Searcher:
         outdated |= bool(best.outdated_predictions(self.experiment.task.target_names))
         run = carry_out(self.experiment, plan, best.path, outdated, False, directory.checkpoints)
         write_json(directory.best_config, run.config)
-        defaults = tuner.hypermodel.defaults | {"steps": base.stages[-1].steps}
-        if not any("steps" in each.settings for each in trials):
-            del defaults["steps"]
-        task = self.experiment.task
-        rows = results.table([unadapted, *trials], chosen, objective, defaults, directory, task)
+        defaults = tuner.hypermodel.defaults.changed(steps=base.stages[-1].steps)
+        space, task = self.settings.space, self.experiment.task
+        rows = results.table(
+            [unadapted, *trials], chosen, objective, space, defaults, directory, task
+        )
         results.publish(directory, rows, self.config)
         self._prune(plan)
         return Search(directory, objective, rows, next(row for row in rows if row["chosen"]), run)

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,8 @@ from keras_vda.runs.experiment import plain
 from keras_vda.search.oracles import IS_DEFAULTS, ORACLES, GridOracle
 from keras_vda.search.spaces import declare
 from keras_vda.training.memory import release_memory
+from keras_vda_launcher.settings import StageSettings
+from keras_vda_launcher.spaces import Space
 
 IDLE_WAIT_S = 0.5
 
@@ -26,20 +27,20 @@ class LabelFreeHyperModel(keras_tuner.HyperModel):
     """A hypermodel whose `fit` returns label-free scores by name.
 
     Args:
-        space: What to search, in the format of `keras_vda.search.spaces`.
+        space: What to search.
         defaults: The settings of the first trial.
         objective: The score that steers the search.
     """
 
-    def __init__(self, space: Config, defaults: Config, objective: str) -> None:
+    def __init__(self, space: Space, defaults: StageSettings, objective: str) -> None:
         super().__init__()
-        self.space, self.defaults = space, defaults
+        self.space, self.defaults = space, defaults.only(*space)
         self.objective = keras_tuner.Objective(objective, "max")
 
-    def settings(self, hp: keras_tuner.HyperParameters) -> Config:
+    def settings(self, hp: keras_tuner.HyperParameters) -> StageSettings:
         """What this trial changes."""
         chosen = declare(hp, self.space, self.defaults)
-        return {} if hp.values.get(IS_DEFAULTS) else chosen
+        return StageSettings() if hp.values.get(IS_DEFAULTS) else chosen
 
     def declare_hyperparameters(self, hp: keras_tuner.HyperParameters) -> None:
         self.settings(hp)
@@ -75,9 +76,8 @@ class Tuner(keras_tuner.engine.base_tuner.BaseTuner):
             seed=seed + 1,  # KerasTuner takes 0 for "any"
         )
         oracle.file = Path(directory, "oracle.json")
-        oracle.defaults_in_space = all(
-            each.default == hypermodel.defaults.get(each.name) for each in hp.space
-        )
+        defaults = hypermodel.defaults.as_json()
+        oracle.defaults_in_space = all(each.default == defaults.get(each.name) for each in hp.space)
         if isinstance(oracle, GridOracle):
             oracle.space = hypermodel.space
         # Without the hypermodel, KerasTuner builds no model just to find the space.
@@ -86,7 +86,7 @@ class Tuner(keras_tuner.engine.base_tuner.BaseTuner):
         self._was_idle = False
         if self.oracle is oracle:
             identity = {"tuner": algorithm, "objective": hypermodel.objective.name}
-            self._claim(identity | {"space": hypermodel.space, "defaults": hypermodel.defaults})
+            self._claim(identity | {"space": hypermodel.space.stored(), "defaults": defaults})
             if oracle.file.exists():
                 oracle.reload()
 
@@ -126,10 +126,3 @@ class Tuner(keras_tuner.engine.base_tuner.BaseTuner):
             raise InputError(
                 f"{self.directory} holds another search:\n  " + "\n  ".join(changes[:12])
             )
-
-
-def check_space(space: Config, build: Callable[[Config], object]) -> None:
-    """Let `build` refuse a bad value now, rather than in the middle of a search."""
-    for name, entry in space.items():
-        for value in entry if isinstance(entry, list) else (entry["min"], entry["max"]):
-            build(declare(keras_tuner.HyperParameters(), {name: [value]}, {}))

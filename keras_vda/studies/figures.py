@@ -55,7 +55,8 @@ class Figures:
         experiment = self._experiment("source-only")
         target, _ = self._target(experiment)
         found = experiment.predictor.probabilities(self.grid.trained(experiment), target)
-        tempered = softmax(np.log(found.clip(1e-30)) / method_arguments("mcc")["temperature"], 1)
+        temperature = method_arguments("mcc").number("temperature")
+        tempered = softmax(np.log(found.clip(1e-30)) / temperature, 1)
         weights = 1 + np.exp(-entr(tempered).sum(axis=1))
         confusion = 1 - (tempered**2).sum(axis=1)
         runner_up = np.sort(tempered, axis=1)[:, -2]
@@ -93,7 +94,9 @@ class Figures:
             for (row, column), value in np.ndenumerate(accuracies):
                 axes.text(column, row, f"{value:.1f}", ha="center", va="center", fontsize=8)
             for axis, key in ((axes.xaxis, "temperature"), (axes.yaxis, "weight")):
-                axis.set_ticks(range(len(FACTORS)), [f"{f * defaults[key]:g}" for f in FACTORS])
+                axis.set_ticks(
+                    range(len(FACTORS)), [f"{f * defaults.number(key):g}" for f in FACTORS]
+                )
                 axis.set_label_text(key)
             axes.set(title=f"{name}: target accuracy (%)")
         return figure
@@ -147,8 +150,8 @@ class Figures:
         for row, column in np.ndindex(accuracies.shape):
             experiment = self._experiment(
                 method,
-                weight=FACTORS[row] * defaults["weight"],
-                temperature=FACTORS[column] * defaults["temperature"],
+                weight=FACTORS[row] * defaults.number("weight"),
+                temperature=FACTORS[column] * defaults.number("temperature"),
             )
             try:
                 accuracies[row, column] = self.grid.trace(experiment).accuracies(experiment.task)[

@@ -122,7 +122,7 @@ class Grid:
     def _settings(self, variant: Variant, task: Settings, seed: int) -> Settings:
         shared, own = _for_method(self.settings, variant.settings.method), variant.settings
         stages = shared.stages | own.stages
-        return shared.changed(**task.given() | own.given() | {"seed": seed, "stages": stages})
+        return Settings.of(shared, task, own, seed=seed, stages=stages)
 
     def _checkpoint(self, experiment: Experiment, stage: Stage) -> Path:
         data = [experiment.task.summary(), experiment.backbone_digest, self.score]
@@ -146,9 +146,7 @@ def _for_method(settings: Settings, method: str) -> Settings:
     own, other = (set(option_names(last_method(each))) for each in (stored, method))
     if stored.partition("+")[0] == method.partition("+")[0] and own <= other:
         return settings
-    if (
-        stored == AUTO and REFERENCE in stages and "steps" in stages[REFERENCE].given()
-    ):  # its last stage is longer
-        settings = settings.changed(steps=stages[REFERENCE].steps)
+    if stored == AUTO and REFERENCE in stages and "steps" in stages[REFERENCE].given:
+        settings = settings.changed(steps=stages[REFERENCE].steps)  # its last stage is longer
     kept = {name: stages[name] for name in stages.keys() & {REFERENCE, method}}
     return settings.without(*own - other, "preset", "baseline").changed(stages=kept)

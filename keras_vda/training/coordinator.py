@@ -1,7 +1,7 @@
 """What the chief tells the workers. They read no file of the run, and write none."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import keras
 import numpy as np
@@ -20,21 +20,19 @@ class Coordinator:
     def __init__(self, cluster: Cluster, plan: Plan, pretrained: keras.Model) -> None:
         self.cluster, self.plan, self.pretrained = cluster, plan, pretrained
 
-    @contextmanager
-    def extracting(self, backbone: keras.Model, images: Images, cached: bool) -> Iterator[None]:
+    def extracting(
+        self, backbone: keras.Model, images: Images, cached: bool
+    ) -> AbstractContextManager[None]:
         job = {"task": "extract", "images": _digests(images), "cached": cached}
-        with self._given(job, backbone):
-            yield
+        return self._given(job, backbone)
 
-    @contextmanager
     def training(
         self, backbone: keras.Model, stage: Stage, data: TrainingData, state: Sequence[Array]
-    ) -> Iterator[None]:
-        job = {"task": "train", "stage": stage.given(), "classes": data.num_classes}
+    ) -> AbstractContextManager[None]:
+        job = {"task": "train", "stage": stage.as_json(), "classes": data.num_classes}
         job |= {"source": _digests(data.source), "target": _digests(data.target)}
         job |= {"labels": data.source_labels} | _numbered("state", state)
-        with self._given(job, backbone if stage.frozen else self.pretrained):
-            yield
+        return self._given(job, backbone if stage.frozen else self.pretrained)
 
     @contextmanager
     def _given(self, job: Config, backbone: keras.Model) -> Iterator[None]:

@@ -1,7 +1,7 @@
 """Runs a backbone over many images: through the cache if it is frozen, and on every device."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import keras
@@ -9,7 +9,6 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.features import FeatureCache, FeatureStore, pixel_batches, predict_padded
-from keras_vda.data.images import ImagePath
 from keras_vda.data.tasks import Images
 from keras_vda.data.threads import one_ahead
 from keras_vda.data.views import load_pixels
@@ -47,15 +46,11 @@ class Extractor:
         self, cluster: Cluster, backbone: keras.Model, images: Images, cached: bool
     ) -> None:
         """Another process's part in computing the features that the chief needs."""
-        size, view, advance = (
-            self.plan.image_size,
-            self.plan.view,
-            partial(self.progress.advance, ""),
-        )
+        advance = partial(self.progress.advance, "")
         if cached:
-            fill_together(cluster, self._cache(backbone), images, advance)
+            self._fill_together(cluster, self._cache(backbone), images, advance)
         else:
-            deque(features_together(cluster, backbone, images.paths, size, view, advance), 0)
+            deque(self._together(cluster, backbone, images, advance), 0)
 
     def _cache(self, backbone: keras.Model) -> FeatureCache:
         return self.store.cache(backbone, self.plan.image_size, self.plan.view, self.policy)
@@ -66,7 +61,7 @@ class Extractor:
         advance = partial(self.progress.advance, "features")
         if coordinator and (for_all or cache.missing(images.digests)):
             with coordinator.extracting(backbone, images, cached=True):
-                fill_together(coordinator.cluster, cache, images, advance)
+                self._fill_together(coordinator.cluster, cache, images, advance)
         else:
             cache.fill(images.paths, images.digests, advance)
         return cache
@@ -90,64 +85,53 @@ class Extractor:
             yield np.concatenate(held)
 
     def _computed(self, backbone: keras.Model, images: Images) -> Iterator[Array]:
-        size, view = self.plan.image_size, self.plan.view
         advance, done = partial(self.progress.advance, "predicting"), 0
         if coordinator := self.coordinator():
             with coordinator.extracting(backbone, images, cached=False):
-                yield from features_together(
-                    coordinator.cluster, backbone, images.paths, size, view, advance
-                )
+                yield from self._together(coordinator.cluster, backbone, images, advance)
             return
-        for pixels in pixel_batches(images.paths, size, view):
+        for pixels in pixel_batches(images.paths, self.plan.image_size, self.plan.view):
             yield predict_padded(backbone, pixels)
             done += len(pixels)
             advance(done, len(images))
 
+    def _fill_together(
+        self, cluster: Cluster, cache: FeatureCache, images: Images, on_progress: OnProgress
+    ) -> None:
+        """Afterwards every process's cache has every image, whether or not they share a folder."""
+        rows = {digest: row for row, digest in enumerate(images.digests)}
+        lacking = np.array([rows[digest] for digest in cache.missing(images.digests)], int)
+        wanted = [each["rows"] for each in cluster.exchange({"rows": lacking})]
+        images, done = images.take(np.unique(np.concatenate(wanted))), 0
+        for vectors in self._together(cluster, cache.backbone, images, on_progress):
+            cache.add(images.digests[done : done + len(vectors)], vectors)
+            done += len(vectors)
 
-def fill_together(
-    cluster: Cluster, cache: FeatureCache, images: Images, on_progress: OnProgress
-) -> None:
-    """Afterwards every process's cache has every image, whether or not they share a folder."""
-    rows = {digest: row for row, digest in enumerate(images.digests)}
-    lacking = np.array([rows[digest] for digest in cache.missing(images.digests)], int)
-    wanted = [each["rows"] for each in cluster.exchange({"rows": lacking})]
-    images, done = images.take(np.unique(np.concatenate(wanted))), 0
-    for vectors in features_together(
-        cluster, cache.backbone, images.paths, cache.image_size, cache.view, on_progress
-    ):
-        cache.add(images.digests[done : done + len(vectors)], vectors)
-        done += len(vectors)
+    def _together(
+        self, cluster: Cluster, backbone: keras.Model, images: Images, on_progress: OnProgress
+    ) -> Iterator[Array]:
+        """The features of all `images`, batch by batch. A process decodes only its own files."""
+        paths, size, view = images.paths, self.plan.image_size, self.plan.view
+        if not paths:
+            return
+        count = images_at_once() * cluster.engine.devices
+        own = cluster.share.rows(count)
 
+        def read(first: int) -> Array:
+            pixels = load_pixels(paths[first : first + count][own], size, view)
+            return np.pad(pixels, [(0, own.stop - own.start - len(pixels)), *[(0, 0)] * 3])
 
-def features_together(
-    cluster: Cluster,
-    backbone: keras.Model,
-    paths: Sequence[ImagePath],
-    size: int,
-    view: str,
-    on_progress: OnProgress,
-) -> Iterator[Array]:
-    """The features of all `paths`, batch by batch. A process decodes only its own files."""
-    if not paths:
-        return
-    count = images_at_once() * cluster.engine.devices
-    own = cluster.share.rows(count)
-
-    def read(first: int) -> Array:
-        pixels = load_pixels(paths[first : first + count][own], size, view)
-        return np.pad(pixels, [(0, own.stop - own.start - len(pixels)), *[(0, 0)] * 3])
-
-    with DeferredSignals() as signals:
-        with cluster.copying():
-            predict = cluster.engine.predictor(clone(backbone))
-        starts = range(0, len(paths), count)
-        for first, pixels in zip(starts, one_ahead(read, starts), strict=True):
-            on_progress(first, len(paths))
-            stop = cluster.begin_computation(signals.number)
-            vectors = predict(pixels)[: len(paths) - first]
-            cluster.end_computation()
-            yield vectors
-            if stop:
-                signals.number = stop
-                return
-    on_progress(len(paths), len(paths))
+        with DeferredSignals() as signals:
+            with cluster.copying():
+                predict = cluster.engine.predictor(clone(backbone))
+            starts = range(0, len(paths), count)
+            for first, pixels in zip(starts, one_ahead(read, starts), strict=True):
+                on_progress(first, len(paths))
+                stop = cluster.begin_computation(signals.number)
+                vectors = predict(pixels)[: len(paths) - first]
+                cluster.end_computation()
+                yield vectors
+                if stop:
+                    signals.number = stop
+                    return
+        on_progress(len(paths), len(paths))

@@ -60,14 +60,11 @@ class StageFit(Stepper):
         On Ctrl-C or SIGTERM, save and then pass the signal on.
         """
         if self.step < self.stage.steps:
-            self._train(log_dir)
+            with scalar_log(log_dir) as self._log:
+                self.take_steps()
         if self.stage.select:
             return load_checkpoint(self.best, self.method)[0]["step"]
         return None
-
-    def _train(self, log_dir: Path | None) -> None:
-        with scalar_log(log_dir) as self._log:
-            self.take_steps()
 
     def after_steps(self, logs: Config) -> None:
         loss = float(logs["loss"])

@@ -15,7 +15,7 @@ from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
 from keras_vda.methods.registry import method_arguments
 from keras_vda.networks import build_head
 from keras_vda.selection.evidence import SCORES, score_name
-from keras_vda_launcher.fields import ALWAYS_STORED
+from keras_vda_launcher.fields import Arguments
 from keras_vda_launcher.settings import MethodSettings, ModelSettings, StageSettings
 
 REFERENCE = "source-only"  # the stage that every result is compared with
@@ -87,12 +87,11 @@ class Stage(StageSettings, frozen=True):
         )
 
     def config(self) -> Config:
-        return self.stored(StageSettings) | self.options
+        return {**self.stored(StageSettings), **self.options}
 
-    def varied(self, **changes: Any) -> "Stage":
+    def varied(self, changes: StageSettings) -> "Stage":
         """A new `x_share` takes the place of the old `x_steps`."""
-        outdated = [key.replace("_share", "_steps") for key in changes if key.endswith("_share")]
-        return Stage(**{k: v for k, v in self.given().items() if k not in outdated} | changes)
+        return self.without(*given_as_shares(changes.options)) | changes
 
 
 class Plan(MethodSettings, ModelSettings, frozen=True):
@@ -137,11 +136,11 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
         inputs = self.lineage(stage)
         if stage.needs_predictions:
             inputs = self.stages[: self.stages.index(stage) + 1]
-        shared = self.stored(ModelSettings)
-        identity = [value for key, value in shared.items() if key in ALWAYS_STORED]
+        shared, v1 = self.stored(ModelSettings), ModelSettings.names(lambda about: about.v1)
+        identity = [shared[key] for key in v1]
         identity += [[each.method, each.config()] for each in inputs]
         # Format version 1 has the precision without its name.
-        later = {key: value for key, value in shared.items() if key not in ALWAYS_STORED}
+        later = {key: value for key, value in shared.items() if key not in v1}
         identity += [value if key == "precision" else [key, value] for key, value in later.items()]
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
         return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
@@ -162,13 +161,19 @@ def needs_held_out(score: str | None) -> bool:
     return score in SCORES and SCORES[score].needs_held_out
 
 
-def with_steps(options: Config, steps: int) -> Config:
+def given_as_shares(options: Arguments) -> list[str]:
+    """Each `x_steps` for which there is an `x_share`."""
+    return [key.replace("_share", "_steps") for key in options if key.endswith("_share")]
+
+
+def with_steps(options: Arguments, steps: int) -> Arguments:
     """Each `x_share` as the `x_steps` that it means in a stage of this length."""
     arguments = {key: value for key, value in options.items() if not key.endswith("_share")}
     for key in options.keys() - arguments.keys():
         check_number(key, options[key], high=1.0)
-        arguments.setdefault(key.replace("_share", "_steps"), math.ceil(options[key] * steps))
-    return arguments
+        length = math.ceil(options.number(key) * steps)
+        arguments.setdefault(key.replace("_share", "_steps"), length)
+    return Arguments(arguments)
 
 
 def option_names(method: str) -> list[str]:

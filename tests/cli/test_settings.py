@@ -104,7 +104,7 @@ def test_bad_settings_are_named(given, message):
 )
 def test_hand_written_files(name, text, tmp_path):
     (tmp_path / name).write_text(text, encoding="utf-8")
-    assert read_settings(Settings, tmp_path / name).given() == {
+    assert read_settings(Settings, tmp_path / name).as_json() == {
         "method": "mcc",
         "learning_rate": 1e-3,
         "joint_pass": False,
@@ -143,11 +143,11 @@ def test_flags_override_a_stored_run(read):
     stored = {"format_version": 1, "task": "A-W", **plan("fixbi", "fast").config()}
     shorter = read(stored, "mcc.weight=2", steps=5, source=("a",), target=("b",))
     assert (shorter.task, shorter.source, shorter.steps) == (None, ["a"], 5)
-    assert "steps" not in shorter.stages["mcc"].given()
+    assert "steps" not in shorter.stages["mcc"].given
     assert shorter.stages["mcc"].options["weight"] == 2
     other = read(stored, method="dann")
     assert (other.task, other.steps) == ("A-W", 1000)
-    assert not {"baseline", "preset", "source_ratio", "learning_rate"} & other.given().keys()
+    assert not {"baseline", "preset", "source_ratio", "learning_rate"} & other.given
 
 
 def test_numbers_are_stored_as_they_were_given():

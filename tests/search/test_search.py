@@ -17,6 +17,8 @@ from keras_vda.search import MethodHyperModel, Tuner, workers
 from keras_vda.search.directory import ACCURACY_COLUMN
 from keras_vda.search.tuner import LabelFreeHyperModel
 from keras_vda.training.runner import Runner
+from keras_vda_launcher.settings import StageSettings
+from keras_vda_launcher.spaces import Space
 from tests.cli.test_cli import flags
 from tests.samples import COLORS, StopAt, assert_same_weights, blob_pairs, mlp, read_csv
 
@@ -39,7 +41,7 @@ class Parabola(LabelFreeHyperModel):
 
     def __init__(self, space=None, stop_after=None):
         space = space or {"x": {"min": 0, "max": 4, "step": 0.25}, "y": [1, 2]}
-        super().__init__(space, {"x": 1.0, "y": 2}, "score")
+        super().__init__(Space.read(space), StageSettings(x=1.0, y=2), "score")
         self.stop_after, self.finished = stop_after, []
 
     def build(self, hp):
@@ -51,7 +53,7 @@ class Parabola(LabelFreeHyperModel):
     def fit(self, hp, model):
         if len(self.finished) == self.stop_after:
             raise KeyboardInterrupt
-        x, y = (self.defaults | self.settings(hp)).values()
+        x, y = (self.defaults | self.settings(hp)).options.values()
         self.finished.append((x, y, hp.values.get("tuner/share", 1)))
         if (x, y) == (0, 2):
             raise RuntimeError("out of memory")

@@ -43,7 +43,7 @@ def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
     assert whole.best_by_target_labels >= max(whole.last, whole.label_free)
     assert [each.last for each in by_domain] == [last["per_domain"][t]["accuracy"] for t in targets]
 
-    monkeypatch.setattr(StageFit, "_train", lambda *_: pytest.fail("It trained again."))
+    monkeypatch.setattr(StageFit, "take_steps", lambda *_: pytest.fail("It trained again."))
     assert table(1) == first
     assert len(read_csv(tmp_path / "table" / "runs.csv")) == 6
 
@@ -98,7 +98,7 @@ def test_every_named_row_is_a_valid_plan(recipe):
     rows = {each.label: each.settings for variants in SETS.values() for each in variants}
     for settings in rows.values():
         found = make_plan(settings.changed(recipe=recipe)).config()
-        assert found.items() >= settings.given().items()
+        assert found.items() >= settings.as_json().items()
 
 
 @pytest.mark.slow
