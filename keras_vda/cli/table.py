@@ -3,15 +3,15 @@
 from typing import Any
 
 from keras_vda.studies import formats
-from keras_vda.studies.grid import Variant, study_folder
+from keras_vda.studies.grid import study_folder
 from keras_vda.studies.table import make_table
 from keras_vda.training.progress import StudyProgress
 from keras_vda_launcher.settings import Settings
 
 
-def main(settings: Settings, variants: dict[str, Settings], **arguments: Any) -> None:
-    console, rows = StudyProgress(), [Variant(*each) for each in variants.items()]
-    sheet = make_table(settings, rows, progress=console, **arguments)
+def main(settings: Settings, **arguments: Any) -> None:
+    console = StudyProgress()
+    sheet = make_table(settings, progress=console, **arguments)
     console.note(f"\n{formats.markdown(sheet, ('last',))}")
     out = study_folder(settings)
     console.note(f"table.md, table.csv and table.tex in {out} also give other checkpoints.")

@@ -85,8 +85,8 @@ def table(
     return records
 
 
-def publish(directory: SearchDirectory, trials: list[Config], config: Config) -> None:
+def publish(directory: SearchDirectory, trials: list[Config], config: Config, space: Space) -> None:
     from keras_vda.search.page import render_page  # matplotlib is slow to import
 
     write_csv(directory.table, [list(trials[0]), *(list(row.values()) for row in trials)])
-    write_atomically(directory.report, render_page(trials, config))
+    write_atomically(directory.report, render_page(trials, config, space))

@@ -253,7 +253,7 @@ class _Searcher:
         rows = results.table(
             [unadapted, *trials], chosen, objective, space, defaults, directory, task
         )
-        results.publish(directory, rows, self.config)
+        results.publish(directory, rows, self.config, space)
         self._prune(plan)
         return Search(directory, objective, rows, next(row for row in rows if row["chosen"]), run)
 

@@ -16,7 +16,7 @@ from keras_vda.methods.registry import method_arguments
 from keras_vda.reporting import diagnostics, plots
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment
-from keras_vda.studies.grid import Grid, Variant, study_folder
+from keras_vda.studies.grid import Grid
 from keras_vda.studies.moons import two_moons
 from keras_vda.training.checkpoints import DivergedError
 from keras_vda.training.progress import Progress
@@ -32,8 +32,8 @@ FIXBI = {"baseline": "dann"}  # as in the FixBi paper's analyses
 class Figures:
     """Each public method draws one figure, training what it needs."""
 
-    def __init__(self, grid: Grid, seed: int) -> None:
-        self.grid, self.seed = grid, seed
+    def __init__(self, grid: Grid) -> None:
+        self.grid, self.seed = grid, grid.settings.seed
 
     def error_matrices(self) -> Figure:
         first = self._experiment("source-only")
@@ -142,8 +142,7 @@ class Figures:
         return figure
 
     def _experiment(self, method: str, **settings: object) -> Experiment:
-        variant = Variant(method, Settings(method=method, **settings))
-        return self.grid.experiment(variant, Settings(), self.seed)
+        return self.grid.experiment(Settings(method=method, **settings), Settings(), self.seed)
 
     def _around_defaults(self, method: str) -> Array:
         defaults, accuracies = method_arguments(method), np.full((len(FACTORS),) * 2, np.nan)
@@ -192,7 +191,8 @@ def make_figures(settings: Settings, names: Sequence[str], progress: Progress) -
     if not (settings.task or settings.source or settings.target):
         tasks = find_benchmark(settings.dataset or "office31").tasks("closed")
         settings = settings.changed(task=tasks[0])
-    figures, out = Figures(Grid(settings, progress), settings.seed), study_folder(settings)
+    grid = Grid(settings, progress)
+    figures, out = Figures(grid), grid.out
     with RunDirectory(out).locked():
         for name in names or FIGURES:
             figure = FIGURES[name](figures)

@@ -33,13 +33,6 @@ from keras_vda.training.stepping import candidate_steps
 from keras_vda_launcher.settings import Settings
 
 
-class Variant(NamedTuple):
-    """A row of a table."""
-
-    label: str
-    settings: Settings  # `method`, and whatever else sets it apart
-
-
 class Trace(NamedTuple):
     """One stage at each of its candidate checkpoints."""
 
@@ -61,6 +54,8 @@ class Trace(NamedTuple):
 class Grid:
     """Holds one task's images and one backbone at a time, so go through it task by task.
 
+    A variant is the settings of a row: `method`, and whatever else sets it apart.
+
     Args:
         settings: What all variants share. Its `select` is the label-free score to record.
     """
@@ -70,7 +65,7 @@ class Grid:
         self.settings, self.progress = settings.without("select"), progress
         self._latest: Experiment | None = None
 
-    def check(self, variants: Iterable[Variant], task: Settings) -> None:
+    def check(self, variants: Iterable[Settings], task: Settings) -> None:
         """Refuse bad settings before any training."""
         for variant in variants:
             experiment = Experiment(self._settings(variant, task, 0), Progress())
@@ -78,7 +73,7 @@ class Grid:
             if experiment.earlier or any(stage.select for stage in experiment.draft.stages):
                 raise InputError("A table selects, and trains FixBi's starting model, by itself.")
 
-    def experiment(self, variant: Variant, task: Settings, seed: int) -> Experiment:
+    def experiment(self, variant: Settings, task: Settings, seed: int) -> Experiment:
         experiment = Experiment(self._settings(variant, task, seed), self.progress)
         if self._latest:
             experiment.borrow_from(self._latest)
@@ -119,10 +114,10 @@ class Grid:
             predicted = probabilities.argmax(axis=1).astype("int16")
             np.savez_compressed(scratch, score=score, predicted=predicted)
 
-    def _settings(self, variant: Variant, task: Settings, seed: int) -> Settings:
-        shared, own = _for_method(self.settings, variant.settings.method), variant.settings
-        stages = shared.stages | own.stages
-        return Settings.of(shared, task, own, seed=seed, stages=stages)
+    def _settings(self, variant: Settings, task: Settings, seed: int) -> Settings:
+        shared = _for_method(self.settings, variant.method)
+        stages = shared.stages | variant.stages
+        return Settings.of(shared, task, variant, seed=seed, stages=stages)
 
     def _checkpoint(self, experiment: Experiment, stage: Stage) -> Path:
         data = [experiment.task.summary(), experiment.backbone_digest, self.score]

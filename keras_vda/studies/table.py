@@ -1,7 +1,7 @@
 """Methods × tasks × seeds."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from keras_vda.data.benchmarks import find_benchmark
@@ -10,7 +10,7 @@ from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import write_atomically, write_csv
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.studies import formats
-from keras_vda.studies.grid import Grid, Trace, Variant
+from keras_vda.studies.grid import Grid, Trace
 from keras_vda.studies.published import published
 from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.variants import SETS, plain
@@ -30,7 +30,7 @@ class Layout(NamedTuple):
 
 def make_table(
     settings: Settings,
-    variants: list[Variant],
+    variants: dict[str, Settings],
     progress: Progress,
     sets: Sequence[str] = (),
     tasks: Sequence[str] = (),
@@ -41,38 +41,36 @@ def make_table(
     check_count("seeds", seeds)
     for name in sets:
         check_choice("set of rows", name, SETS)
-    rows = {each.label: each for each in (*variants, *(v for name in sets for v in SETS[name]))}
-    variants = list(rows.values()) or plain(*DEFAULT_METHODS)
+    variants = variants | dict(row for name in sets for row in SETS[name])
+    variants = variants or dict(plain(*DEFAULT_METHODS))
     layout, first_seed = _layout(settings, tasks, scenario), settings.seed
     grid = Grid(settings, progress)
     out = grid.out
     for task in layout.tasks.values():
-        grid.check(variants, task)
+        grid.check(variants.values(), task)
 
     taken = [name for name in FILES if (out / name).exists()]
     if taken and not (out / "stages").is_dir():
         raise InputError(f"{out} holds no study, but has {', '.join(taken)}. Choose another --out.")
 
     results, seed_range = [], range(first_seed, first_seed + seeds)
-    cells = [
-        (name, seed, each) for name in layout.tasks for seed in seed_range for each in variants
-    ]
+    cells = list(product(layout.tasks, seed_range, variants))
     with RunDirectory(out).locked():
-        for done, (name, seed, variant) in enumerate(cells, 1):
-            experiment = grid.experiment(variant, layout.tasks[name], seed)
-            title = f"{done}/{len(cells)} {name}, {variant.label}, seed {seed}"
+        for done, (name, seed, label) in enumerate(cells, 1):
+            experiment = grid.experiment(variants[label], layout.tasks[name], seed)
+            title = f"{done}/{len(cells)} {name}, {label}, seed {seed}"
             try:
                 trace = grid.trace(experiment)
             except DivergedError:
                 progress.warn(f"{title}: the loss was not finite, so it has no figure.")
                 continue
-            own = list(_results(variant.label, name, seed, trace, experiment.task))
+            own = list(_results(label, name, seed, trace, experiment.task))
             progress.note(f"{title}: {own[0].last:.1f} %")
             results += own
         plan, dataset = experiment.plan, experiment.request.dataset
         papers = {
-            each.label: dataset and published(find_benchmark(dataset), layout.scenario, each.label)
-            for each in variants
+            label: dataset and published(find_benchmark(dataset), layout.scenario, label)
+            for label in variants
         }
         sheet = Sheet(
             f"{layout.title}: {plan.recipe} recipe, {plan.backbone} at {plan.image_size} px",

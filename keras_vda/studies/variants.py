@@ -3,26 +3,26 @@
 from typing import Any
 
 from keras_vda.methods import METHODS
-from keras_vda.studies.grid import Variant
 from keras_vda_launcher.settings import Settings
 
 
-def plain(*methods: str) -> list[Variant]:
-    return [Variant(method, Settings(method=method)) for method in methods]
+def plain(*methods: str) -> list[tuple[str, Settings]]:
+    return [(method, Settings(method=method)) for method in methods]
 
 
-def _mcc(label: str, **settings: Any) -> Variant:
-    return Variant(f"mcc: {label}", Settings(method="mcc", **settings))
+def _mcc(label: str, **settings: Any) -> tuple[str, Settings]:
+    return f"mcc: {label}", Settings(method="mcc", **settings)
 
 
-def _fixbi(label: str, **settings: Any) -> Variant:
+def _fixbi(label: str, **settings: Any) -> tuple[str, Settings]:
     """FixBi's paper starts its ablations from DANN."""
-    return Variant(f"fixbi: {label}", Settings(method="fixbi", **{"baseline": "dann"} | settings))
+    return f"fixbi: {label}", Settings(method="fixbi", **{"baseline": "dann"} | settings)
 
 
 _NO_EXTRAS = {"penalty_weight": 0.0, "consistency_weight": 0.0}
 
-SETS: dict[str, list[Variant]] = {
+# Each row has its label and its settings.
+SETS: dict[str, list[tuple[str, Settings]]] = {
     "methods": plain(*METHODS),
     "regularizers": plain(
         *(

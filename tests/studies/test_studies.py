@@ -8,7 +8,7 @@ from keras_vda.data.benchmarks import OFFICE31
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import make_plan
 from keras_vda.studies import figures, formats, moons
-from keras_vda.studies.grid import Grid, Variant
+from keras_vda.studies.grid import Grid
 from keras_vda.studies.published import published
 from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.table import make_table
@@ -26,7 +26,7 @@ def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
 ):
     targets = [str(write_domain(tmp_path / n, seed=2, haze=h)) for n, h in (("a", 150), ("b", 90))]
     settings = studio | {"target": targets, "steps": 10}
-    rows = [*plain("source-only"), Variant("hot", read_variant("mcc:Temperature=4,weight=2"))]
+    rows = dict(plain("source-only"), hot=read_variant("mcc:Temperature=4,weight=2"))
 
     def table(seeds, progress=None):
         given = Settings(**settings, out=tmp_path / "table", select="mixval")
@@ -55,9 +55,9 @@ def test_a_stored_runs_settings_serve_the_rows_of_other_methods(stored):
 
     settings = plan(stored).config() | {"format_version": 1, "task": "A-W"}
     grid = Grid(Settings(**settings), vda.Progress())
-    for variant in plain("source-only", "mcc", "dann"):
+    for _, variant in plain("source-only", "mcc", "dann"):
         found = Experiment(grid._settings(variant, Settings(), 0), None).draft
-        assert found == plan(variant.settings.method)
+        assert found == plan(variant.method)
 
 
 def test_a_row_keeps_all_of_a_stored_runs_settings_that_it_can_take():
@@ -67,7 +67,7 @@ def test_a_row_keeps_all_of_a_stored_runs_settings_that_it_can_take():
     grid = Grid(Settings(**settings), vda.Progress())
     extended, other = (
         Experiment(grid._settings(variant, Settings(), 0), None).draft
-        for variant in plain("fixbi+mcc", "mcc")
+        for _, variant in plain("fixbi+mcc", "mcc")
     )
     assert (extended.preset, extended.baseline) == ("paper", "dann")
     assert [plan.stage("source-only").learning_rate for plan in (extended, other)] == [0.5, 0.5]
@@ -95,7 +95,7 @@ def test_means_spreads_and_published_rows_in_every_format():
 
 @pytest.mark.parametrize("recipe", ["fast", "paper", "finetune"])
 def test_every_named_row_is_a_valid_plan(recipe):
-    rows = {each.label: each.settings for variants in SETS.values() for each in variants}
+    rows = dict(row for rows in SETS.values() for row in rows)
     for settings in rows.values():
         found = make_plan(settings.changed(recipe=recipe)).config()
         assert found.items() >= settings.as_json().items()
