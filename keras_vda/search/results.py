@@ -9,6 +9,7 @@ from keras_vda.common import Config
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.files import write_atomically, write_csv
 from keras_vda.reporting.metrics import task_accuracy
+from keras_vda.reporting.outcome import TELLING_DIFFERENCE
 from keras_vda.runs.run import Run
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate, SearchDirectory
 from keras_vda.selection import SCORES, ensv
@@ -31,12 +32,22 @@ class Search(NamedTuple):
 
 
 def choose(candidates: list[Candidate], objective: str, directory: SearchDirectory) -> Candidate:
-    """Of equals, the earliest: source-only, and then the defaults. It also fills in EnsV."""
+    """Source-only comes first, and then the defaults. It also fills in EnsV.
+
+    Small differences in a score say nothing of accuracy, so only a clear one displaces the
+    defaults. Source-only wins unless the chosen trial scores higher.
+    """
     sound = [each for each in candidates if status(each) == "completed"]
     votes = ensv([directory.predictions(each) for each in sound])
     for candidate, vote in zip(sound, votes, strict=True):
         candidate.scores[ENSV] = round(vote, 6)
-    return max(candidates, key=lambda each: each.scores.get(objective, DISQUALIFIED))
+
+    def score(candidate: Candidate) -> float:
+        return candidate.scores.get(objective, DISQUALIFIED)
+
+    unadapted, defaults, *others = candidates
+    better = [each for each in others if score(each) > score(defaults) + TELLING_DIFFERENCE]
+    return max([unadapted, *(better or [defaults])], key=score)
 
 
 def status(candidate: Candidate) -> str:

@@ -66,6 +66,8 @@ def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
     own = {"tuner": settings.tuner, "objective": objective, "space": space.stored()}
     config = experiment.config(experiment.plan) | plain(own)
     out = Path(settings.out or default_out(experiment, f"{draft.method}-search", config))
+    # Whoever reads `search.json` would otherwise search these settings again.
+    config["space"] |= {name: None for name, entry in settings.space.items() if entry == ()}
     settings = settings.changed(objective=objective, space=space)
     return _Searcher(
         experiment, settings, config | {"trials": settings.trials}, out.expanduser()

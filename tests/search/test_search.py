@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import keras
 import keras_tuner
@@ -13,11 +14,15 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.data.domains import read_domain
+from keras_vda.runs.planning import make_plan
 from keras_vda.search import MethodHyperModel, Tuner, workers
-from keras_vda.search.directory import ACCURACY_COLUMN
+from keras_vda.search.directory import ACCURACY_COLUMN, Candidate
+from keras_vda.search.recipe_hypermodel import space_of
+from keras_vda.search.results import choose
 from keras_vda.search.tuner import LabelFreeHyperModel
 from keras_vda.training.runner import Runner
-from keras_vda_launcher.settings import StageSettings
+from keras_vda_launcher.configs import read_settings
+from keras_vda_launcher.settings import SearchSettings, StageSettings
 from keras_vda_launcher.spaces import Space
 from tests.cli.test_cli import flags
 from tests.samples import COLORS, StopAt, assert_same_weights, blob_pairs, mlp, read_csv
@@ -270,3 +275,28 @@ def test_two_workers_finish_a_search_when_one_is_killed(studio, tmp_path, monkey
     assert [row["status"] for row in rows] == ["completed"] * 6
     assert {row["weight"] for row in rows[1:]} <= {"0.5", "1.0"}
     assert isinstance(keras.saving.load_model(out / "best" / "model.keras"), keras.Model)
+
+
+@pytest.mark.parametrize(
+    ("scores", "chosen"),
+    [
+        ([0.5, 0.9, 0.905], 1),
+        ([0.5, 0.9, 0.92, 0.95], 3),
+        ([0.9, 0.9, 0.905], 0),
+        ([0, None, 0.1], 2),
+    ],
+)
+def test_only_a_clear_lead_displaces_the_defaults(scores, chosen):
+    candidates = [
+        Candidate(str(i), scores={} if score is None else {"dev": score})
+        for i, score in enumerate(scores)
+    ]
+    directory = SimpleNamespace(predictions=lambda _: np.eye(2))
+    assert choose(candidates, "dev", directory) is candidates[chosen]
+
+
+@pytest.mark.once
+def test_a_setting_left_out_of_the_space_stays_out_for_the_workers(tune):
+    search = tune(trials=1, space={"weight": None})
+    stored = read_settings(SearchSettings, search.directory.config)
+    assert set(space_of(make_plan(stored), stored.space)) == {"temperature", "learning_rate"}
