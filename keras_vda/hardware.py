@@ -2,6 +2,7 @@
 
 import gc
 import os
+import timeit
 from functools import cache
 from typing import NamedTuple
 
@@ -48,6 +49,14 @@ def arithmetic() -> str | None:
 def images_at_once() -> int:
     """How many images a backbone is given when it only predicts."""
     return 64 if has_accelerator() else 16
+
+
+def operations_per_second() -> float:
+    """Of the device, in float32 matrix products, which are nearly all of a transformer's work."""
+    side = 4096 if has_accelerator() else 768
+    matrix = keras.ops.ones((side, side))
+    times = timeit.repeat(lambda: float(keras.ops.matmul(matrix, matrix)[0, 0]), number=1)
+    return 2 * side**3 / min(times)
 
 
 def fastest_precision() -> str:

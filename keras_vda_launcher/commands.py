@@ -15,6 +15,8 @@ CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 SCENARIOS = (
     "closed",
     "partial",
+    "open",
+    "universal",
     "multi-source",
     "multi-target",
     "multi-source-partial",

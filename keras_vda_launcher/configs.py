@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import yaml
 
 from keras_vda_launcher.errors import InputError
-from keras_vda_launcher.settings import DataSettings, Settings, StageSettings
+from keras_vda_launcher.settings import DataSettings, Settings, StageSettings, migrated
 from keras_vda_launcher.spaces import Space
 
 Values = dict[str, Any]  # as a file or the flags hold them, before `Settings` has checked them
@@ -77,7 +77,7 @@ def _merged(config: Values, flags: Values, assignments: tuple[str, ...]) -> Valu
         stage, _, key = name.rpartition(".")
         (by_stage.setdefault(stage, {}) if stage else flags)[_key(key)] = _value(_key(key), text)
 
-    config = _still_valid(config, flags)
+    config = _still_valid(migrated(config), flags)
     stages = {
         name: {
             key: value for key, value in own.items() if not _overridden(key, name, config, flags)
@@ -92,20 +92,17 @@ def _merged(config: Values, flags: Values, assignments: tuple[str, ...]) -> Valu
 def _still_valid(config: Values, flags: Values) -> Values:
     changed = {key for key in flags if key in config and flags[key] != config[key]}
     if "format_version" in config and changed & {"method", "recipe", "preset"}:
-        first = (config.get("stages") or {}).get("source-only", {})
-        if config.get("method") == "auto" and "steps" in first:  # its last stage is longer
-            config = config | {"steps": first["steps"]}
         reach = ("always",) if "recipe" in changed else ("always", "recipe")
         kept = [*DataSettings.about(), *Settings.names(lambda about: about.kept in reach)]
         kept += [] if "method" in changed else ["preset", "baseline"]
         config = {key: config[key] for key in kept if key in config}
-        if flags.get("method") == "auto" and config.get("recipe") == "fast":
-            config.pop("steps", None)  # one length for all would cut its last stage short
     dropped: tuple[str, ...] = ("stages",) if "baseline" in changed else ()
     if "task" in flags:
         dropped += ("source", "target")
     elif "source" in flags or "target" in flags:
-        dropped += ("task", "dataset", "partial")
+        dropped += ("task", "dataset", "partial", "open_split")
+    if config.get("task") and {"source", "target", "open_split"} & flags.keys():
+        dropped += ("closed_set",)  # it came with the task
     if {"task", "target"} & flags.keys():
         dropped += ("target_val",)
     return {key: value for key, value in config.items() if key not in dropped}

@@ -27,6 +27,15 @@ RECORDS = ("format_version", "versions", "data", "baseline_digest")
 DERIVED = ("backbone_digest", "architecture_digest", "pixel_scales", "class_numbers")
 
 
+def migrated(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored run whose `auto` had MCC stages goes on without them, and stays closed-set."""
+    stages = config.get("stages") or {}
+    if "format_version" not in config or "mcc-strong" not in stages:
+        return config
+    kept = {name: own for name, own in stages.items() if not name.startswith("mcc")}
+    return config | {"stages": kept, "closed_set": True}
+
+
 class DataSettings(Group, frozen=True):
     """Which images: the user's own domains, or a benchmark's task."""
 
@@ -52,6 +61,15 @@ class DataSettings(Group, frozen=True):
         Annotated[list[str], BeforeValidator(list)] | None,
         About("What the numbered labels of data in memory stand for.", v1=True),
     ] = None
+    descriptions: Annotated[
+        Location | None,
+        About(
+            "Rows of a class and what it looks like, for auto to use in place of the class's name.",
+            "FILE",
+            movable=True,
+            is_path=True,
+        ),
+    ] = None
     root: Annotated[
         Location | None,
         About(
@@ -71,6 +89,10 @@ class DataSettings(Group, frozen=True):
         About("A benchmark's task, instead of --source and --target.", "A-W", v1=True),
     ] = None
     partial: Annotated[bool, About("The task's partial label set.", "", v1=True)] = False
+    open_split: Annotated[
+        Annotated[Literal["open", "universal"], LOWER_CASE] | None,
+        About("The task with classes that only the target has; or with some only in each.", ""),
+    ] = None
     dataset: Annotated[
         str | None,
         About("office31 (default), officehome, visda2017 or domainnet.", "NAME", v1=True),
@@ -116,6 +138,9 @@ class MethodSettings(Group, frozen=True):
     baseline: Annotated[
         Location | None, About("What fixbi starts from.", "METHOD|RUN", v1=True, is_path=True)
     ] = None
+    closed_set: Annotated[
+        bool, About("Never answer (unknown): every image is of a source class.", "", kept="always")
+    ] = False
 
 
 class ModelSettings(Group, frozen=True):
@@ -246,7 +271,7 @@ class Settings(
 
     def __init__(self, **values: Any) -> None:
         if "format_version" in values:
-            values = {"from_run": True, "precision": "float32"} | values
+            values = {"from_run": True, "precision": "float32"} | migrated(values)
         values = {k: v for k, v in values.items() if k not in RECORDS + DERIVED}
         super().__init__(**values)
 

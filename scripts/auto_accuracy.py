@@ -1,101 +1,178 @@
-"""Measures `--method auto` on many shifts and class mixes. Repeat it to resume.
+"""Measures `--method auto` on real shifts, as Markdown tables. Repeat it to resume.
 
-Several copies with one --out share the work. --data-dir must hold
-office31/<domain>/images/, and the digits that `digits_accuracy.py` describes.
+Each case is run with numbers fitted to the other collections. --data-dir must hold
+office31/<domain>/images/<class>/ and shifts/<collection>/<domain>/<class>/; docs/results.md names
+the collections.
 """
 
+import json
+import pickle
 import tempfile
-from contextlib import suppress
-from functools import partial
+from functools import cache, cached_property
 from pathlib import Path
 
 import click
 import numpy as np
-from cases.catalogue import DEVELOPMENT, DRAWN, SET_ASIDE, Case, drawn
-from cases.summary import fit_confidence, summarize
-from filelock import FileLock, Timeout
+from cases.catalogue import FITTING, OFFICE, TABLES, Case, files_of
+from cases.fitting import Record, calibrate
+from cases.summary import print_honesty, print_table
 
-from keras_vda.auto.pipeline import AUTO, Auto
+from keras_vda.auto.backbone import FULL, embed_classes
+from keras_vda.auto.confidence import FITTED, Calibration
+from keras_vda.auto.decision import decide
+from keras_vda.auto.pipeline import AUTO, run_auto
+from keras_vda.auto.problem import Problem
+from keras_vda.common import Array, Config
+from keras_vda.data.domains import Domain, checked
+from keras_vda.data.features import FeatureStore
 from keras_vda.data.tasks import images_of
-from keras_vda.files import replacing, write_csv
+from keras_vda.files import write_csv, write_json
+from keras_vda.networks.backbones import feature_widths, load_backbone
+from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.experiment import Experiment
 from keras_vda.training.memory import release_memory
-from keras_vda.training.plan import Plan, Stage
+from keras_vda.training.plan import REFERENCE
 from keras_vda.training.progress import Progress
+from keras_vda_launcher.locations import cache_folder
 from keras_vda_launcher.settings import Settings
 
-KINDS = DEVELOPMENT | {DRAWN: drawn(160), "set aside": SET_ASIDE}
+NAMES = "names"
 
 
 @click.command(help=__doc__)
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--out", default="runs/auto", type=click.Path(path_type=Path))
-@click.option("--seeds", default=3, help="For each listed case. A drawn one has one.")
-@click.option("--backbone", default="dinov2-small")
-@click.option("--kind", "kinds", multiple=True, type=click.Choice(list(KINDS)))
-@click.option("--fit", is_flag=True, help="Fit the confidence's formula to the development cases.")
+@click.option("--backbone", default=FULL)
+@click.option("--per-class", type=int, help="At most so many images a class, in the large domains.")
+@click.option("--seeds", default=3)
+@click.option("--table", "tables", multiple=True, type=click.Choice([*TABLES, NAMES]))
+@click.option("--fit", is_flag=True, help="Only fit to all cases, and write calibration.json.")
 def main(
-    data_dir: Path, out: Path, seeds: int, backbone: str, kinds: tuple[str, ...], fit: bool
+    data_dir: Path,
+    out: Path,
+    backbone: str,
+    per_class: int | None,
+    seeds: int,
+    tables: tuple[str, ...],
+    fit: bool,
 ) -> None:
-    files = {
-        (kind, case): [
-            out / backbone / f"{case.name}-{seed}.npz"
-            for seed in range(1 if kind == DRAWN else seeds)
-        ]
-        for kind in kinds or KINDS
-        for case in KINDS[kind]
-    }
-    (out / backbone).mkdir(parents=True, exist_ok=True)
-    latest = None
-    for (_, case), own in files.items():
-        with suppress(Timeout), FileLock(out / backbone / f"{case.name}.lock", timeout=0):
-            for seed, file in enumerate(own):
-                if not file.exists():
-                    settings = manifests(case, data_dir, out).changed(backbone=backbone, seed=seed)
-                    experiment = Experiment(settings, Progress())
-                    experiment.borrow_from(latest or experiment)
-                    measure(experiment, file)
-                    latest = experiment
-    done = {key: own for key, own in files.items() if all(file.exists() for file in own)}
-    summarize({(kind, case.name): own for (kind, case), own in done.items()})
+    study = Study(data_dir, out / f"{backbone}-{per_class or 'all'}", backbone, per_class)
     if fit:
-        fit_confidence([own[0] for (_, case), own in done.items() if case not in SET_ASIDE])
+        fitted = {backbone: calibrate(study.records)._asdict()}
+        write_json(Path(str(FITTED)), json.loads(FITTED.read_bytes()) | fitted)
+        return
+    for title in tables or [*TABLES, NAMES]:
+        if title == NAMES:
+            rows = [study.with_other_names(case) for case in TABLES["closed"] + TABLES["open"]]
+            print_table("Pseudo-labels", rows, {key: key for key in rows[0] if key != "case"})
+            continue
+        rows = [study.result(case, seed) for case in TABLES[title] for seed in range(seeds)]
+        print_table(title, rows)
+        print_honesty(rows)
 
 
-def manifests(case: Case, data_dir: Path, out: Path) -> Settings:
-    settings = {}
-    for side, rows in zip(("source", "target"), case.rows(data_dir, out / "images"), strict=True):
-        file = out / f"{case.name}-{side}.csv"
-        write_csv(file, [("path", "label"), *((path.resolve(), label) for path, label in rows)])
-        settings[side] = str(file)
-    return Settings(**settings)
+class Study:
+    """Delete `out` after a change to `auto`: it keeps each case's results."""
 
-
-def measure(experiment: Experiment, file: Path) -> None:
-    """The labels are read once the classifier is finished."""
-    with tempfile.TemporaryDirectory() as folder:
-        runner = experiment.runner(
-            partial(checkpoint, experiment, file.with_suffix(""), Path(folder))
+    def __init__(self, data_dir: Path, out: Path, backbone: str, per_class: int | None) -> None:
+        self.data_dir, self.out, self.name, self.per_class = data_dir, out, backbone, per_class
+        self.backbone, self.store = (
+            load_backbone(backbone),
+            FeatureStore(cache_folder(None) / "features"),
         )
-        decision = Auto(runner).carry_out()
-    task, target = experiment.task, runner.predictor.data.target.take(decision.rows)
-    found = decision.candidates | {
-        AUTO: runner.predictor.probabilities(runner.trained[AUTO], target)
-    }
-    truth = dict(zip(images_of(task.targets).digests, task.labels(task.targets), strict=True))
-    labels = [truth[digest] for digest in target.digests]
-    found |= {"labels": np.array(labels), "features": decision.features}
-    found["coherence_gain"] = np.array(decision.coherence_gain)
-    found["chosen"] = decision.labels.argmax(axis=1)
-    with replacing(file) as scratch:
-        np.savez(scratch, allow_pickle=False, estimate=decision.estimate, **found)
-    release_memory()
+        self.features, self.calibration = cache(self._features), cache(self._calibration)
+        out.mkdir(parents=True, exist_ok=True)
 
+    @cached_property
+    def records(self) -> list[Record]:
+        file = self.out / "records.pickle"
+        if not file.exists():
+            records = [Record.of(case.collection, *self._problem(case)) for case in FITTING]
+            file.write_bytes(pickle.dumps(records))
+        return pickle.loads(file.read_bytes())
 
-def checkpoint(experiment: Experiment, kept: Path, passing: Path, plan: Plan, stage: Stage) -> Path:
-    """Checkpoints that no rule of `auto` bears on stay, so that a new rule is quick to measure."""
-    images = experiment.task.summary()["source_digest"]
-    return (passing if stage.needs_predictions else kept / images) / plan.checkpoint_name(stage)
+    def result(self, case: Case, seed: int) -> Config:
+        file = self.out / f"{case.name}, seed {seed}.json"
+        if not file.exists():
+            with tempfile.TemporaryDirectory() as scratch:
+                write_json(file, self._run(case, seed, Path(scratch)))
+            release_memory()
+        return json.loads(file.read_bytes())
+
+    def with_other_names(self, case: Case) -> Config:
+        """The accuracy of the labels that the classifier learns."""
+        row: Config = {"case": case.name}
+        for kind in ("closed-set", "true names", "no names", "c0, c1, …", "shuffled"):
+            problem, truth = self._problem(case, kind)
+            decision = decide(problem, self.calibration(case.collection), kind == "closed-set")
+            row[kind] = 100 * np.mean(decision.labels.argmax(axis=1) == truth)
+        return row
+
+    def _calibration(self, left_out: str) -> Calibration:
+        return calibrate([each for each in self.records if each.collection != left_out])
+
+    def _features(self, collection: str, name: str) -> dict[Path, Array]:
+        paths = [path for path, _ in files_of(self.data_dir, collection, name, self.per_class)]
+        domain = checked(Domain(name, paths, [None] * len(paths)), strict=True)
+        features = self.store.cache(self.backbone, 224, "square")
+        features.fill(domain.scaled_paths, domain.digests)
+        return dict(zip(paths, features.read(domain.digests), strict=True))
+
+    def _problem(self, case: Case, names: str = "true names") -> tuple[Problem, Array]:
+        """And the target's true labels."""
+        listings = case.listings(self.data_dir, self.per_class)
+        classes = sorted({label for _, label in listings[0]})
+        source, target = (
+            np.stack([self.features(case.collection, domain)[path] for path, _ in listing])
+            for domain, listing in zip((case.source, case.target), listings, strict=True)
+        )
+        labels, truth = (
+            np.array([classes.index(y) if y in classes else len(classes) for _, y in listing])
+            for listing in listings
+        )
+        texts = {
+            "c0, c1, …": [f"c{i}" for i in range(len(classes))],
+            "shuffled": np.random.default_rng(3).permutation(classes).tolist(),
+        }.get(names, classes)
+        widths = feature_widths(self.backbone)
+        embedded = embed_classes(texts, self.name, widths[-1], self.store.folder)
+        embedded = None if names == "no names" else embedded
+        return Problem.of(source, labels, target, widths, embedded), truth
+
+    def _run(self, case: Case, seed: int, scratch: Path) -> Config:
+        sides = {name: scratch / f"{name}.csv" for name in ("source", "target")}
+        listings = case.listings(self.data_dir.resolve(), self.per_class)
+        for file, listing in zip(sides.values(), listings, strict=True):
+            write_csv(file, [("path", "label"), *listing])
+        # As with --task, only an open split of Office-31 may be answered with (unknown).
+        closed_set = case.collection == OFFICE and case.mix != "universal"
+        settings = Settings(**sides, backbone=self.name, seed=seed, closed_set=closed_set)
+        experiment = Experiment(settings, Progress())
+        experiment.backbone, experiment.features = self.backbone, self.store
+        runner = experiment.runner(lambda _, stage: scratch / f"{stage.name}.npz")
+        decision, task = run_auto(runner, self.calibration(case.collection)), experiment.task
+        after, before = (
+            runner.predictor.probabilities(runner.train(name), images_of(task.targets))
+            for name in (AUTO, REFERENCE)
+        )
+        adapted, reference = (Snapshot(each, each[:0], each[:0]) for each in (after, before))
+        outcome = Outcome(task, adapted, reference, None, [], decision)
+        metrics, sure = outcome.metrics(), after.max(axis=1) > 0.9
+        low, high = metrics["auto"]["estimated_interval"]
+        return {
+            "case": case.name,
+            "collection": case.collection,
+            "source-only": metrics["source_only_accuracy"],
+            "auto": metrics["target_accuracy"],
+            "h_score": metrics.get("h_score"),
+            "estimate": metrics["auto"]["estimated_accuracy"],
+            "low": low,
+            "high": high,
+            "rejected": 100 * float(np.mean(after.argmax(axis=1) == before.shape[1])),
+            "verdict": outcome.verdict_without_labels()["result"],
+            "sure": int(sure.sum()),
+            "sure and right": int((after.argmax(axis=1) == outcome.labels)[sure].sum()),
+        }
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 The samples are written by the `store` below as it was in each release, taken from git.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -138,10 +139,12 @@ def test_a_run_predicts_what_it_did(kind, version_1):
 @pytest.mark.once
 def test_unfinished_auto_runs_go_on_with_their_cached_features(version_1, no_report):
     if keras.backend.backend() == WRITER:
-        for out, whole_stages in (("early", 3), ("late", 5)):
-            run = train(version_1 / "auto", out, method="auto", cache_dir=version_1 / "cache")
-            assert run.metrics["resumed_from_step"] > 6 * whole_stages
-            assert run.metrics["features_computed"] == 0
+        for out, least_steps in (("early", 6), ("late", 7)):
+            config = json.loads((version_1 / "auto" / out / "config.json").read_bytes())
+            own = {key: config[key] for key in ("format_version", "method", "stages")}
+            run = train(version_1 / "auto", out, **own, cache_dir=version_1 / "cache")
+            assert run.metrics["resumed_from_step"] >= least_steps
+            assert run.metrics["features_computed"] == 0 and run.config["closed_set"]
 
 
 def test_a_search_predicts_and_takes_more_trials(stored, tmp_path, no_report):

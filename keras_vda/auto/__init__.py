@@ -1,1 +1,1 @@
-"""What `--method auto` concludes from features and predictions. `runs/auto.py` trains for it."""
+"""What `--method auto` concludes from features. Only `pipeline.py` trains or reads images."""

@@ -1,123 +1,95 @@
-"""How likely the chosen classes are to be right, judged without a label."""
+"""How likely the labels are to be right, judged without a true one."""
+
+import json
+from importlib import resources
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, logit, softmax
-from sklearn.metrics.pairwise import euclidean_distances
-from sklearn.preprocessing import normalize
+from scipy.special import expit, softmax
+from scipy.stats import norm
 
-from keras_vda.auto.neighborhood import Neighborhood, class_centers, likeness_to_classes
+from keras_vda.auto.labelling import Labelling
 from keras_vda.common import Array
 
-# A logistic regression on `confidence_features`. `scripts/auto_accuracy.py --fit` fits one afresh.
-# These came from a quicker stand-in for the candidates' training, so its values will differ a bit.
-COEFFICIENTS = {
-    "sureness": 0.59,
-    "aligned lead": 0.65,
-    "silhouette": 2.13,
-    "source neighbours": -1.54,
-    "class's familiarity": 4.36,
-    "class's size": -0.63,
-    "MCC's mean support": 1.24,
-    "source-only's mean support": -1.06,
-    "alignment's mean support": 6.11,
-    "alignment's share of the choices": -3.97,
-    "target's spread": 1.61,
-    "spread between classes": 0.79,
-}
-INTERCEPT = -2.40
-LEAST_SPREAD = 0.05  # of the source's
-# In points: on average, on the cases set aside, and at worst. `docs/results.md` has the method.
-ESTIMATE_ERROR, NEW_SHIFT_ERROR, WORST_ERROR = 5.5, 10, 35
-TEMPERATURES = (0.1, 50.0)
-BISECTIONS = 30
+COVERAGE = 0.8  # of the estimate's range, as `metrics.json` promises
+FITTED = resources.files("keras_vda.auto") / "calibration.json"
 
 
-def confidence_features(
-    near: Neighborhood,
-    unadapted: Array,
-    chosen: Array,
-    mcc: Array | None = None,
-    aligned: Array | None = None,
-) -> Array:
-    """For each target image, a row of numbers that speak for or against its chosen class.
+class Calibration(NamedTuple):
+    """All the fitted numbers, for one backbone. `scripts/auto_accuracy.py --fit` writes them.
 
-    Source-only stands in for `mcc` and `aligned` where there was no shift to adapt to.
+    Attributes:
+        novelty_limit: The target's mean novelty from which it is searched for foreign images.
+        coefficients: Of a logistic regression from `evidence` to being right.
+        error: The estimate's, at `COVERAGE`, on the arcsine scale. None if it was never measured.
     """
-    mcc, aligned = (unadapted if each is None else each for each in (mcc, aligned))
-    (count, num_classes), classes = chosen.shape, chosen.argmax(axis=1)
-    own, sizes = (np.arange(count), classes), np.bincount(classes)[classes]
-    offset = (near.target - class_centers(near.source, near.labels, num_classes)[classes]).mean(0)
-    likeness = likeness_to_classes(
-        normalize(near.target - offset), near.source, near.labels, num_classes
-    )
-    # Without its offset, even a target that is all one blur lands on a class's centre.
-    familiarity = (1 - near.novelty()) * near.familiarity(likeness[own])
-    spread, source_spread = (max(_spread(rows), 1e-9) for rows in (near.target, near.source))
-    centers = class_centers(near.target, classes, num_classes)
-    features = {
-        "sureness": logit(chosen[own].clip(1e-3, 1 - 1e-3)),
-        "aligned lead": _lead(likeness, classes),
-        "silhouette": _silhouette(near.target, centers, classes),
-        "source neighbours": near.source_neighbors(),
-        "class's familiarity": np.bincount(classes, familiarity)[classes] / sizes,
-        "class's size": np.log(sizes / sizes.mean()),
-        "MCC's mean support": near.smoothed(mcc)[own].mean(),
-        "source-only's mean support": near.smoothed(unadapted)[own].mean(),
-        "alignment's mean support": aligned[own].mean(),
-        "alignment's share of the choices": (aligned.argmax(axis=1) == classes).mean(),
-        "target's spread": np.log(np.clip(spread / source_spread, LEAST_SPREAD, 1)),
-        "spread between classes": _spread(centers[classes]) / spread,
-    }
-    return np.stack(np.broadcast_arrays(*(features[name] for name in COEFFICIENTS)), axis=1)
+
+    novelty_limit: float
+    coefficients: list[float]
+    error: float | None
+
+    @classmethod
+    def of(cls, backbone: str) -> Self:
+        """One that has none gets the most cautious limit, the mean coefficients and no error."""
+        fitted = {name: cls(**own) for name, own in json.loads(FITTED.read_bytes()).items()}
+        limits, coefficients, _ = zip(*fitted.values(), strict=True)
+        return fitted.get(backbone, cls(max(limits), np.mean(coefficients, axis=0).tolist(), None))
+
+    def chances(self, labelling: Labelling) -> Array:
+        return expit(evidence(labelling) @ self.coefficients)
+
+    def interval(self, estimate: float, images: int) -> tuple[float, float]:
+        """The arcsine of a share's root has the same sampling error at any share."""
+        if self.error is None:
+            return 0.0, 1.0
+        width = np.hypot(self.error, norm.ppf((1 + COVERAGE) / 2) / (2 * np.sqrt(images)))
+        ends = (np.arcsin(np.sqrt(estimate)) + np.array([-width, width])).clip(0, np.pi / 2)
+        low, high = np.sin(ends) ** 2
+        return float(low), float(high)
 
 
-def _spread(rows: Array) -> float:
-    return float(rows.var(axis=0, dtype="float64").sum())
+def evidence(labelling: Labelling) -> Array:
+    """For each image, what speaks for its label. Known and foreign images use other columns.
+
+    Self-training makes any label look sure. So a known image is also judged by how far the
+    source's classifier backs the labels of the target as a whole.
+    """
+    foreign, classes = labelling.foreign, labelling.aligned.shape[1]
+    labels, ones = labelling.logits[:, :classes].argmax(axis=1), np.ones(len(foreign))
+    margin = np.log1p(_margins(labelling.logits[:, :classes], labels))
+    backing = np.arcsinh(_margins(labelling.aligned, labels))[~foreign].mean()
+    known = np.column_stack([margin, backing * ones, ones]) * ~foreign[:, None]
+    return np.hstack([known, np.column_stack([labelling.scores.novelty, ones]) * foreign[:, None]])
 
 
-def _silhouette(rows: Array, centers: Array, classes: Array) -> Array:
-    """1 at the own class's centre, and 0 midway to another's or with nothing to compare."""
-    sizes, own = np.bincount(classes, minlength=len(centers)), (np.arange(len(rows)), classes)
-    distances = euclidean_distances(rows, centers)
-    to_own = distances[own]
-    distances[own] = distances[:, sizes == 0] = np.inf
-    to_rival = distances.min(axis=1)
-    comparable = np.isfinite(to_rival) & (sizes[classes] > 1)
-    return np.where(comparable, 1 - to_own / np.maximum(to_rival, to_own / 2 + 1e-6), 0)
+def _margins(logits: Array, labels: Array) -> Array:
+    is_own = np.arange(logits.shape[1]) == labels[:, None]
+    return logits[is_own] - np.where(is_own, -np.inf, logits).max(axis=1)
 
 
-def _lead(likeness: Array, classes: Array) -> Array:
-    """How much more each image is like its class than like any other, in standard deviations."""
-    is_own = np.arange(likeness.shape[1]) == classes[:, None]
-    rival = np.where(is_own, -1, likeness).max(axis=1)
-    return (likeness[is_own] - rival) / max(likeness.std(), 1e-6)
+def likely_gain(before: Array, after: Array, doubt: float) -> float:
+    """The gain in accuracy that `after`'s probabilities imply, if each is off by `doubt`."""
+    rows, old, new = np.arange(len(after)), before.argmax(axis=1), after.argmax(axis=1)
+    return float(((after[rows, new] - after[rows, old] - 2 * doubt) * (old != new)).mean())
 
 
-def chances_of_being_right(features: Array) -> Array:
-    return expit(features @ list(COEFFICIENTS.values()) + INTERCEPT)
-
-
-def tempered(probabilities: Array, chances: Array) -> Array:
+def tempered(logits: Array, chances: Array) -> Array:
     """Each row at the temperature that makes its top probability its chance. No order changes."""
-    logits = _logits(probabilities)
     return softmax(logits / _temperatures(logits[:, None], chances)[:, None], axis=1)
 
 
 def temperature_for(probabilities: Array, accuracy: float) -> float:
     """The one divisor of the logits that brings the mean confidence to `accuracy`."""
-    return float(_temperatures(_logits(probabilities)[None], np.array([accuracy]))[0])
+    logits = np.log(probabilities.astype("float64").clip(1e-38))
+    return float(_temperatures(logits[None], np.array([accuracy]))[0])
 
 
 def _temperatures(groups: Array, confidences: Array) -> Array:
     """For each group of rows of logits, what gives that mean confidence, or comes nearest."""
-    low, high = (np.full(len(groups), limit) for limit in TEMPERATURES)
-    for _ in range(BISECTIONS):
+    low, high = np.full(len(groups), 0.1), np.full(len(groups), 50.0)
+    while not np.allclose(low, high):
         middle = np.sqrt(low * high)
         found = softmax(groups / middle[:, None, None], axis=2).max(axis=2).mean(axis=1)
         too_sure = found > confidences
         low, high = np.where(too_sure, middle, low), np.where(too_sure, high, middle)
-    return middle
-
-
-def _logits(probabilities: Array) -> Array:
-    return np.log(probabilities.astype("float64").clip(1e-38))
+    return low

@@ -1,111 +1,110 @@
-"""What `auto` chose, and why, in plain words."""
+"""What `auto` concluded, and that in plain words."""
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from typing import Literal, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from keras_vda.auto.confidence import (
-    ESTIMATE_ERROR,
-    NEW_SHIFT_ERROR,
-    WORST_ERROR,
-    chances_of_being_right,
-)
-from keras_vda.auto.mixing import Mixture
-from keras_vda.auto.neighborhood import Neighborhood
+from keras_vda.auto.confidence import COVERAGE, Calibration, tempered
+from keras_vda.auto.labelling import Labeller
+from keras_vda.auto.problem import Problem
+from keras_vda.auto.unknown import groups_of
 from keras_vda.common import Array
+from keras_vda.data.names import UNKNOWN
 from keras_vda.errors import abridged
-from keras_vda.selection.collapse import class_shares, is_one_class
 
-Reason: TypeAlias = Literal[
-    "no shift", "all classes", "some classes", "adapting hurt", "poor features"
-]
-
-_FINDINGS: dict[Reason, str] = {
-    "no shift": "Auto found no shift from the source to the target, so it built on source-only.",
-    "all classes": "The target differs from the source, and no class is clearly absent from it.",
-    "some classes": "The target differs from the source.",
-    "adapting hurt": (
-        "The target differs from the source. MCC split images that look alike among several "
-        "classes, or evened out classes that seem uneven, so auto left it out."
-    ),
-    "poor features": (
-        "The backbone's features hardly tell the target's classes apart, so auto could not check "
-        "its candidates. Expect many errors, and try another --backbone or --recipe finetune."
-    ),
-}
-_ONE_CLASS = (
-    "Nearly all of the target looks like one class, so auto could not check its candidates. Unless "
-    "it truly is that narrow, expect many errors, and try another --backbone or --recipe finetune."
-)
-
-
-def reason_for(near: Neighborhood, present: Array, mixture: Mixture) -> Reason:
-    """Of a choice made under a shift."""
-    if near.novelty():
-        return "poor features"
-    if not present.all():
-        return "some classes"
-    if not near.believes(mixture.probabilities):
-        return "poor features"
-    return "all classes" if mixture.mcc_weight else "adapting hurt"
+POOR = 0.7  # the estimate below which a run warns: about one error in three or more
 
 
 class Decision(NamedTuple):
-    reason: Reason
-    shift: float
-    present: Array  # a flag for each class
-    rows: Array  # the target images that were examined
-    candidates: dict[str, Array]  # each one's probabilities for them
-    chosen: list[str]
-    labels: Array  # the soft labels that the classifier learns
-    features: Array  # each image's `confidence_features`
-    mcc_weight: float = 0.0
-    unadapted_weight: float = 0.0
-    with_hog: bool = False  # whether HOG joined the backbone's features
-    coherence_gain: float = 0.0  # of the labels over source-only's, in `Neighborhood.coherence`
+    """Each array has a row for each target image that was examined.
 
-    @property
-    def estimate(self) -> float:
-        """Of the classifier's accuracy, as a share of 1."""
-        return float(chances_of_being_right(self.features).mean())
+    Attributes:
+        labels: The soft labels for the classifier. With foreign images, they have one more column.
+        candidates: The classes that each candidate gives, without adaptation.
+        groups: The rows of foreign images that look alike.
+        estimate: Of the accuracy, as a share of 1.
+        interval: Its range; all of 0 to 1 if this backbone's estimates were never checked.
+    """
+
+    labels: Array
+    foreign: Array
+    candidates: dict[str, Array]
+    groups: list[Array]
+    estimate: float
+    interval: tuple[float, float]
+    closed_set: bool
+    had_names: bool
+
+    def present(self, num_classes: int) -> Array:
+        """A flag for each source class that received an image."""
+        return np.isin(np.arange(num_classes), self.labels.argmax(axis=1))
+
+    def reason(self, num_classes: int) -> str:
+        if self.estimate < POOR:
+            return "poor features"
+        return "all classes" if self.present(num_classes).all() else "some classes"
 
     def explanation(self, class_names: Sequence[str]) -> str:
         return " ".join(self._sentences(class_names))
 
     def _sentences(self, class_names: Sequence[str]) -> Iterator[str]:
-        narrow = self.reason == "poor features" and is_one_class(self.labels)
-        yield _ONE_CLASS if narrow else _FINDINGS[self.reason]
-        total, predicted = len(class_names), np.count_nonzero(class_shares(self.labels))
-        if not self.present.all():
-            names = list(compress(class_names, self.present))
+        if "names" in self.candidates:
+            yield "The classes' names fit the source's images, so auto used them with its labels."
+        elif self.had_names:
             yield (
-                f"The target seems to hold {len(names)} of the {total} classes "
-                f"({abridged(names)}), so MCC, which gives every class some images, was limited to "
-                "those. A class of very few images can be overlooked."
+                "The classes' names say little about the source's images, so auto left them out. "
+                "Plain English in --descriptions may do better."
             )
-        elif predicted < total:
-            yield f"In the end, {predicted} of the {total} classes received images."
-        if self.with_hog:
+        names = list(compress(class_names, self.present(len(class_names))))
+        if len(names) < len(class_names):
             yield (
-                "The images' edges (HOG) tell the source's classes apart better than the backbone "
-                "does, so auto compared images by both."
+                f"The target seems to hold {len(names)} of the {len(class_names)} classes "
+                f"({abridged(names)})."
             )
-        if self.reason != "no shift":
-            yield f"The vote: {', '.join(self._votes())}."
-        yield (
-            "One classifier was trained on the predictions, smoothed over similar images. "
-            f"Estimated target accuracy: {min(round(100 * self.estimate), 99)} %. In our tests "
-            f"estimates were off by {ESTIMATE_ERROR} points on average, by {NEW_SHIFT_ERROR} under "
-            f"new kinds of shift, and at worst by {WORST_ERROR}."
-        )
+        if self.foreign.any():
+            yield (
+                f"About {100 * self.foreign.mean():.0f} % of the target seems to be of no source "
+                f"class, so the model also answers {UNKNOWN}. The report shows those images. If "
+                "they do belong to your classes, train again with --closed-set."
+            )
+        elif not self.closed_set:
+            yield f"It found no sign of other classes, so the model never answers {UNKNOWN}."
+        estimate, low, high = (round(100 * each) for each in (self.estimate, *self.interval))
+        if self.interval == (0, 1):
+            yield (
+                f"Estimated target accuracy: {min(estimate, 99)} %, but that is a guess: estimates "
+                "were never checked with this backbone."
+            )
+        else:
+            yield (
+                f"Estimated target accuracy: {min(estimate, 99)} % ({100 * COVERAGE:.0f} % range: "
+                f"{low} to {high})."
+            )
+        if self.estimate < POOR:
+            yield (
+                "The features hardly tell the target's classes apart. Expect many errors, and that "
+                "images of other classes go unnoticed."
+            )
 
-    def _votes(self) -> list[str]:
-        mcc, unadapted = round(100 * self.mcc_weight), round(100 * self.unadapted_weight)
-        votes = {
-            "MCC": mcc,
-            "alignment with the source's classes": 100 - mcc - unadapted,
-            "source-only": unadapted,
-        }
-        return [f"{name} {share} %" for name, share in votes.items() if share]
+
+def decide(problem: Problem, calibration: Calibration, closed_set: bool) -> Decision:
+    labeller = Labeller(problem)
+    # Every rule for single images rejects good ones too, so the whole target must call for it.
+    novelty = labeller.closed.scores.novelty.mean()
+    is_open = not closed_set and novelty > calibration.novelty_limit
+    labelling = labeller.opened() if is_open else labeller.closed
+    chances = calibration.chances(labelling)
+    estimate = float(chances.mean())
+    return Decision(
+        # Only half of the doubt: the classifier would not keep to the classes of flatter labels.
+        tempered(labelling.logits, (1 + chances) / 2).astype("float32"),
+        labelling.foreign,
+        {name: (problem.target @ each).argmax(1) for name, each in labeller.candidates.items()},
+        groups_of(problem, labelling.foreign),
+        estimate,
+        calibration.interval(estimate, len(chances)),
+        closed_set,
+        had_names=problem.names is not None,
+    )

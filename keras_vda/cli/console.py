@@ -36,4 +36,5 @@ def note_validation(console: Progress, run: Run) -> None:
         console.note(
             f"Accuracy on --target-val: {run.config['method']} {figures['accuracy']:.1f} % "
             f"(source-only {figures['source_only_accuracy']:.1f} %)"
+            + (f", H-score {figures['h_score']:.1f} %" if "h_score" in figures else "")
         )

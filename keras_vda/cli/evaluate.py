@@ -27,5 +27,7 @@ def main(
         f"\nAccuracy: {figures['accuracy']:.1f} % of {figures['images']} images "
         f"(mean over classes {figures['mean_class_accuracy']:.1f} %)"
     )
+    if "h_score" in figures:
+        console.note(f"H-score of known and unknown classes: {figures['h_score']:.1f} %")
     if out:
         write_json(out, figures)

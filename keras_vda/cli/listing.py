@@ -1,6 +1,6 @@
 """`keras-vda list`"""
 
-from keras_vda.auto.pipeline import AUTO, auto_stages
+from keras_vda.auto.pipeline import AUTO, AUTO_STAGES
 from keras_vda.data.benchmarks import BENCHMARKS
 from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
@@ -14,7 +14,7 @@ from keras_vda_launcher.settings import ModelSettings, StageSettings
 
 def main() -> None:
     print("Methods (--method), with their own settings (--set):")
-    print(f"  {AUTO:<14}the default; its stages are {', '.join(s.name for s in auto_stages())}")
+    print(f"  {AUTO:<14}the default; its stages are {', '.join(s.name for s in AUTO_STAGES)}")
     for name in METHODS:
         print(f"  {name:<14}{', '.join(method_arguments(name))}")
     print("\nRegularizers (as in --method cdan+mcc), with their settings:")
@@ -28,9 +28,9 @@ def main() -> None:
     print(f"\nLabel-free scores (--select, --objective):\n  {', '.join(SCORES)}; in a search, ensv")
     print(f"\nRows of `table` (--rows):\n  {', '.join(SETS)}")
     print(f"\nFigures of `figures`:\n  {', '.join(FIGURES)}")
-    print("\nBackbones (--backbone):")
+    print("\nBackbones (--backbone), of which + joins several:")
     for name, address in BACKBONES.items():
-        print(f"  {name:<14}{address}")
+        print(f"  {name:<22}{address}")
     print("\nBenchmarks (--dataset), with their domains (--task):")
     for name, benchmark in BENCHMARKS.items():
         print(f"  {name:<14}{', '.join(f'{k} {v}' for k, v in benchmark.domains.items())}")

@@ -46,6 +46,8 @@ def _summarize(run: Run, console: ConsoleProgress) -> None:
     beside = [f"source-only {metrics['source_only_accuracy']:.1f} %"] * (method != "source-only")
     if metrics["baseline_accuracy"] is not None:
         beside.append(f"starting model {metrics['baseline_accuracy']:.1f} %")
+    if "h_score" in metrics:
+        beside.append(f"H-score {metrics['h_score']:.1f} %")
     beside.append(f"{run.config['recipe']} recipe")
     beside += ["mean over classes"] * (metrics["metric"] == "mean_class_accuracy")
     console.note(

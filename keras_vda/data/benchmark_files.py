@@ -37,7 +37,7 @@ class BenchmarkFiles:
         usual = data_dir / benchmark.name
         self.home = named[0] if named and usual not in named else usual
 
-    def read_task(self, task: str, partial: bool) -> TaskDomains:
+    def read_task(self, task: str, partial: bool, open_split: str | None = None) -> TaskDomains:
         """Downloads the task's domains first if need be."""
         sources, targets = self.benchmark.parse_task(task)
         self.fetch([*sources, *targets])
@@ -55,7 +55,7 @@ class BenchmarkFiles:
             [domains[name, "train"] for name in targets],
             [domain for (_, split), domain in domains.items() if split == "test"],
         )
-        return self._partial(found) if partial else found
+        return self._split(found, open_split) if partial or open_split else found
 
     def is_present(self, name: str) -> bool:
         has_lists = all(self._list(name, split) for split in self._listed_splits())
@@ -167,13 +167,22 @@ class BenchmarkFiles:
             else None
         )
 
-    def _partial(self, found: TaskDomains) -> TaskDomains:
-        classes, kept = class_names_of(found.sources), self.benchmark.partial_classes
-        targets = [
-            domain.subset([i for i, y in enumerate(domain.indices(classes).tolist()) if y in kept])
-            for domain in found.targets
-        ]
-        return found._replace(targets=targets)
+    def _split(self, found: TaskDomains, open_split: str | None) -> TaskDomains:
+        """The partial task, or an open one. All share the `partial_classes`."""
+        classes, shared = class_names_of(found.sources), set(self.benchmark.partial_classes)
+        unknown = set(self.benchmark.unknown_classes if open_split else ())
+        in_source = shared if open_split == "open" else set(range(len(classes))) - unknown
+
+        def keeping(kept: set[int], domains: list[Domain]) -> list[Domain]:
+            return [
+                domain.subset([i for i, y in enumerate(domain.indices(classes)) if y in kept])
+                for domain in domains
+            ]
+
+        return found._replace(
+            sources=keeping(in_source, found.sources),
+            targets=keeping(shared | unknown, found.targets),
+        )
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -9,6 +9,8 @@ from keras_vda.errors import InputError, check_choice
 SCENARIOS = (
     "closed",
     "partial",
+    "open",
+    "universal",
     "multi-source",
     "multi-target",
     "multi-source-partial",
@@ -35,6 +37,7 @@ class Benchmark:
         sizes: The images of each domain; of its train split if there are `test_sizes`.
         test_sizes: Given if the target is scored on a split of its own.
         partial_classes: The classes that a partial task's target keeps.
+        unknown_classes: Those that an open split's target has besides, and its source lacks.
         by_class: Accuracy is the mean of the classes' accuracies.
         closed_tasks: The papers' tasks in their order, if not every pair of domains.
     """
@@ -52,6 +55,7 @@ class Benchmark:
     test_sizes: dict[str, int] = field(default_factory=dict)
     list_url: str | None = None
     partial_classes: tuple[int, ...] = ()
+    unknown_classes: tuple[int, ...] = ()
     by_class: bool = False
     closed_tasks: tuple[str, ...] = ()
 
@@ -109,6 +113,7 @@ OFFICE31 = Benchmark(
     sizes={"amazon": 2817, "dslr": 498, "webcam": 795},
     classes=31,
     partial_classes=(0, 1, 5, 10, 11, 12, 15, 16, 17, 22),
+    unknown_classes=(19, 20, 21, *range(23, 31)),
     closed_tasks=("A-W", "D-W", "W-D", "A-D", "D-A", "W-A"),
     home_page="https://faculty.cc.gatech.edu/~judy/domainadapt/",
     terms="see its home page; cite Saenko et al., ECCV 2010",

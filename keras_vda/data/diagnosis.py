@@ -8,6 +8,7 @@ import numpy as np
 from keras_vda.common import Array
 from keras_vda.data.columns import ONE_HOT
 from keras_vda.data.domains import UNLABELLED, Domain
+from keras_vda.data.names import UNKNOWN
 from keras_vda.errors import abridged
 
 FEW_TARGET_IMAGES_PER_CLASS = 2
@@ -27,9 +28,12 @@ def how_read(domain: Domain, class_names: Sequence[str]) -> Iterator[str]:
         yield f"The column {domain.label_column} of {domain.name} is taken for its labels."
 
 
-def unscored(target: Domain, class_names: Sequence[str]) -> Iterator[str]:
-    unknown = target.unknown_classes(class_names)
-    is_labelled = (target.indices(class_names) != UNLABELLED).any()
+def how_scored(target: Domain, class_names: Sequence[str]) -> Iterator[str]:
+    """That, and what becomes of labels that are no class."""
+    yield from how_read(target, class_names)
+    truth = target.truth(class_names)
+    unknown, is_labelled = target.unknown_classes(class_names), (truth != UNLABELLED).any()
+    scored = {label for label, place in zip(target.labels, truth, strict=True) if place >= 0}
     if target.columns and not is_labelled:
         yield (
             f"No one column of {target.name} ({abridged(target.columns, 8)}) holds the source's "
@@ -40,10 +44,12 @@ def unscored(target: Domain, class_names: Sequence[str]) -> Iterator[str]:
             f"The subfolders of {target.name} ({abridged(unknown, 3)}) are not classes of the "
             "source, so it counts as unlabelled."
         )
-    elif unknown:
+    elif left_out := sorted(set(unknown) - scored):
+        yield f"In {target.name}, the images of {abridged(left_out, 20)} count as unlabelled."
+    if foreign := sorted(set(unknown) & scored - {UNKNOWN}):
         yield (
-            f"{target.name} has classes that the source lacks: {abridged(unknown, 20)}. "
-            "Their images are adapted to and given a source class, but not scored."
+            f"{target.name} has classes that the source lacks: {abridged(foreign, 20)}. For their "
+            f"images, only {UNKNOWN} counts as right."
         )
 
 

@@ -15,7 +15,7 @@ from keras_vda.data.folders import ARCHIVE_SUFFIXES, read_folder
 from keras_vda.data.formats import UnreadableImageError, looks_like_image
 from keras_vda.data.images import ImagePath, ScaledPath, measure_scales, pixel_digest, with_image
 from keras_vda.data.manifests import MANIFEST_SUFFIXES, read_manifest
-from keras_vda.data.names import class_key, missing_marks
+from keras_vda.data.names import UNKNOWN, class_key, is_split, missing_marks, with_unknown
 from keras_vda.data.scales import Scales
 from keras_vda.data.threads import in_threads
 from keras_vda.errors import InputError, abridged
@@ -94,6 +94,19 @@ class Domain:
             y: exact.get(y, loose.get(class_key(y), UNLABELLED)) for y in set(self.labels) if y
         }
         return np.array([places.get(label or "", UNLABELLED) for label in self.labels], "int32")
+
+    def truth(self, class_names: Sequence[str]) -> Array:
+        """Each label's place in `with_unknown(class_names)`, or `UNLABELLED`.
+
+        If no label is a class, they are taken for something else, such as dates or cameras.
+        """
+        answers = with_unknown(class_names)
+        places = self.indices(answers)
+        if (places != UNLABELLED).any():
+            others = set(self.unknown_classes(answers))
+            others -= {*missing_marks(others), *filter(is_split, others)}
+            places[[label in others for label in self.labels]] = answers.index(UNKNOWN)
+        return places
 
     def unknown_classes(self, class_names: Sequence[str]) -> list[str]:
         labelled = zip(self.labels, self.indices(class_names), strict=True)

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+UNKNOWN = "(unknown)"  # the label of an image of no source class
 WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(?:\.0*(?:[eE]\+00)?|,00?)?")
 # What pandas, R, databases, spreadsheets and people write in place of a label.
 MISSING_MARK = re.compile(
@@ -20,6 +21,11 @@ def class_key(name: str) -> str:
     """Equal for `Alarm Clock` and `alarm_clock`, and for `1`, `01` and `1.0`."""
     number = whole_number(name)
     return " ".join(folded(name).replace("_", " ").split()) if number is None else str(number)
+
+
+def with_unknown(class_names: Sequence[str]) -> list[str]:
+    """All the answers that there are. A source or a run may have `UNKNOWN` already."""
+    return list(dict.fromkeys([*class_names, UNKNOWN]))
 
 
 def whole_number(name: str) -> int | None:

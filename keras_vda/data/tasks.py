@@ -5,14 +5,17 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.data import diagnosis
-from keras_vda.data.domains import Domain, class_names_of, why_unlabelled
+from keras_vda.data.descriptions import read_descriptions
+from keras_vda.data.domains import UNLABELLED, Domain, class_names_of, why_unlabelled
 from keras_vda.data.images import ImagePath
 from keras_vda.data.matching import by_number, class_numbers_of, matched
+from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.errors import InputError, abridged
 
 
@@ -44,6 +47,7 @@ class TrainingData:
     source_labels: Array
     target: Images
     num_classes: int
+    class_texts: Sequence[str] = ()  # each class's description, or else its name
     held_out: Images = field(default_factory=lambda: Images([], []))
     held_out_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
 
@@ -61,19 +65,6 @@ class TrainingData:
             held_out_labels=self.source_labels[held],
         )
 
-    def of_classes(self, kept: Array) -> "TrainingData":
-        """With only the flagged classes of the source, numbered anew."""
-        numbers = (np.cumsum(kept) - 1).astype("int32")
-        rows, held = (np.flatnonzero(kept[y]) for y in (self.source_labels, self.held_out_labels))
-        return TrainingData(
-            self.source.take(rows),
-            numbers[self.source_labels[rows]],
-            self.target,
-            int(kept.sum()),
-            self.held_out.take(held),
-            numbers[self.held_out_labels[held]],
-        )
-
 
 class Task:
     """Checked domains with their classes matched by name.
@@ -84,6 +75,10 @@ class Task:
         validation: A few labelled target images, likewise.
         train_splits: If given, these are adapted to, and `targets` are only scored.
         by_class: The task's accuracy is the mean of its classes' accuracies.
+        descriptions: A file that says what the classes look like.
+
+    Attributes:
+        answers: The class names and `UNKNOWN`. Labels and predictions are places in this list.
     """
 
     def __init__(
@@ -93,10 +88,14 @@ class Task:
         validation: Sequence[Domain] = (),
         train_splits: Sequence[Domain] = (),
         by_class: bool = False,
+        descriptions: Path | None = None,
     ) -> None:
         self.class_numbers, self.by_class = class_numbers_of(sources), by_class
         self.sources = [by_number(domain, self.class_numbers) for domain in sources]
         self.class_names = class_names_of(self.sources)
+        self.answers = with_unknown(self.class_names)
+        described = read_descriptions(descriptions, self.class_names) if descriptions else {}
+        self.class_texts = [described.get(name, name) for name in self.class_names]
         self.targets, self.validation, self.adapted_to = (
             [matched(domain, self.class_names, self.class_numbers) for domain in side]
             for side in (targets, validation, train_splits or targets)
@@ -109,8 +108,8 @@ class Task:
             raise InputError(f"The source has no image of the classes {abridged(unseen)}.")
 
     def labels(self, domains: Sequence[Domain]) -> Array:
-        indices = [domain.indices(self.class_names) for domain in domains]
-        return np.concatenate([np.empty(0, "int32"), *indices])
+        places = [domain.truth(self.class_names) for domain in domains]
+        return np.concatenate([np.empty(0, "int32"), *places])
 
     @cached_property
     def training_data(self) -> TrainingData:
@@ -118,7 +117,8 @@ class Task:
         labels = self.labels(self.sources)
         order = sorted(range(len(source)), key=lambda i: (source.digests[i], labels[i]))
         target = target.take(sorted(range(len(target)), key=target.digests.__getitem__))
-        return TrainingData(source.take(order), labels[order], target, len(self.class_names))
+        texts = self.class_texts
+        return TrainingData(source.take(order), labels[order], target, len(texts), texts)
 
     @property
     def domains(self) -> list[Domain]:
@@ -140,8 +140,10 @@ class Task:
     def _summary(self) -> Config:
         data = self.training_data
         scored = [*self.targets, *self.validation]
-        labels = self.labels(scored).tolist()
-        return {
+        # Format version 1 counts an image of no source class as unlabelled here.
+        labels = [y for domain in scored for y in domain.indices(self.class_names).tolist()]
+        is_described = self.class_texts != self.class_names
+        return ({"descriptions_digest": _digest(self.class_texts)} if is_described else {}) | {
             "classes": len(self.class_names),
             "source_images": len(data.source),
             "target_images": len(data.target),
@@ -156,8 +158,8 @@ class Task:
         found = [f"Skipped {name}: {why}." for name, why in self.skipped.items()]
         for domain in self.domains:
             found += diagnosis.how_read(domain, names)
-        for domain in self.targets:
-            found += diagnosis.unscored(domain, names)
+        for domain in [*self.targets, *self.validation]:
+            found += diagnosis.how_scored(domain, names)
         found += diagnosis.class_sizes(data.source_labels, names, len(data.target))
         found += diagnosis.in_two_classes(self.domains, names)
         found += diagnosis.also_in_source(self.sources, self.adapted_to, "target")
@@ -170,11 +172,13 @@ def images_of(domains: Sequence[Domain]) -> Images:
 
 
 def require_labels(domain: Domain, class_names: Sequence[str]) -> None:
-    if unknown := domain.unknown_classes(class_names):
+    """Refuses a domain of which no image can be scored."""
+    unknown = domain.unknown_classes(class_names)
+    if unknown and (domain.truth(class_names) == UNLABELLED).all():
         column = f" in its column {domain.label_column}" if domain.label_column else ""
         raise InputError(
-            f"{domain.name} has unknown classes{column}: {abridged(unknown, 20)}. The known "
-            f"ones are {abridged(class_names, 10)}."
+            f"{domain.name} has only unknown classes{column}: {abridged(unknown, 20)}. The known "
+            f"ones are {abridged(class_names, 10)}. If that is meant, label its images {UNKNOWN}."
         )
     if not any(domain.labels):
         raise InputError(f"{domain.name} has no labels. {why_unlabelled(domain)}")

@@ -54,7 +54,7 @@ class Method(PairedModel):
     """
 
     uses_features = False
-    # What a search tries for the method's own arguments; `keras_vda.search.spaces` has the format.
+    # What a search tries for the method's arguments, in the format of `keras_vda_launcher.spaces`.
     search_space: Config = {}
 
     def __init__(

@@ -1,6 +1,7 @@
 """Pretrained backbones as models from RGB pixels in 0–255 to one feature vector an image."""
 
 import json
+import math
 import os
 import re
 import warnings
@@ -12,12 +13,14 @@ import numpy as np
 
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError, check_count
+from keras_vda.networks import hub, siglip
 from keras_vda.networks.lambdas import without_lambdas
 from keras_vda.networks.positions import at_image_size
 from keras_vda.networks.tops import without_top
 
 BACKBONES = {
     "dinov2-small": "hf://facebook/dinov2-small",
+    "dinov2-small-patches": "hf://facebook/dinov2-small",
     "dinov2-base": "hf://facebook/dinov2-base",
     "dinov2-large": "hf://facebook/dinov2-large",
     "resnet18": "hf://timm/resnet18.a1_in1k",
@@ -27,7 +30,12 @@ BACKBONES = {
     "resnet50-tv": "hf://timm/resnet50.tv_in1k",
     "resnet101-tv": "hf://timm/resnet101.tv_in1k",
     "vit-base": "hf://google/vit-base-patch16-224",
+    "siglip2-base": "hf://google/siglip2-base-patch16-224",
 }
+WITH_PATCHES, IMAGE_TEXT = "dinov2-small-patches", "siglip2-base"
+PATCH_STAGE = "stage9"  # of 12; it still knows what is where, which tells digits and symbols apart
+JOINED = "joined_features"
+JOINED_LENGTH = 20.0  # of each part: about that of 384 features with unit variance
 IMAGENET_STATISTICS = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
 CLASS_TOKEN_FAMILIES = ("DINO", "ViTBackbone", "DeiT")
 
@@ -38,9 +46,9 @@ def load_backbone(
     """A model that returns one feature vector for each input.
 
     Args:
-        backbone: A name from `BACKBONES`, an address or folder that KerasHub can load, a `.keras`
-            file, or a Keras model. The last two must do their own normalisation; their feature maps
-            or tokens are pooled.
+        backbone: A name from `BACKBONES` or several joined by `+`, an address or folder that
+            KerasHub can load, a `.keras` file, or a Keras model. The last two must do their own
+            normalisation; their feature maps or tokens are pooled.
         image_size: The side of the square images, unless a Keras model fixes its own input.
         include_top: Take a Keras model as it is. Otherwise it loses a final softmax or sigmoid and
             the layer that feeds it, and its Lambda layers give way to operations that load again.
@@ -50,7 +58,8 @@ def load_backbone(
         return _from_model(backbone, image_size, include_top)
     name = os.fspath(backbone)
     address = BACKBONES.get(name.lower(), name)
-    if "://" not in address and not Path(address).exists():
+    parts = named_parts(name)
+    if not parts and "://" not in address and not Path(address).exists():
         raise InputError(
             f"Unknown backbone {name!r}. Give --backbone one of {', '.join(BACKBONES)}, an hf:// "
             "address, a local folder or a .keras file."
@@ -58,7 +67,9 @@ def load_backbone(
     try:
         if address.endswith(".keras"):
             return _from_model(_from_file(address), image_size, include_top)
-        return _from_hub(address, image_size)
+        pixels = keras.Input((image_size, image_size, 3), name="pixels")
+        found = [each for part in parts or [address] for each in _features(part, pixels, parts)]
+        return keras.Model(pixels, _joined(found), name="backbone")
     except InputError:
         raise
     except Exception as error:  # each hub, and each file format, has its own family of errors
@@ -67,6 +78,22 @@ def load_backbone(
             f"Could not load the backbone {address}: {reason}\nCheck the address and the network, "
             "or give --backbone another name (such as resnet50) or a local folder with the weights."
         ) from error
+
+
+def named_parts(backbone: str) -> list[str]:
+    """The names that are joined in `backbone`, with the image-text model last; or none."""
+    names = dict.fromkeys(backbone.lower().split("+"))
+    return sorted(names, key=IMAGE_TEXT.__eq__) if names.keys() <= BACKBONES.keys() else []
+
+
+def feature_widths(backbone: keras.Model) -> list[int]:
+    """Of each part of its features, in their order."""
+    last = backbone.layers[-1]
+    return [each.shape[-1] for each in (last.input if last.name == JOINED else backbone.outputs)]
+
+
+def image_text_model() -> siglip.SigLIP:
+    return siglip.SigLIP(hub.fetch(BACKBONES[IMAGE_TEXT], *siglip.FILES))
 
 
 def _from_file(file: str) -> keras.Model:
@@ -81,14 +108,40 @@ def _from_file(file: str) -> keras.Model:
         ) from error
 
 
-def _from_hub(address: str, image_size: int) -> keras.Model:
+def _features(name: str, pixels: Tensor, parts: list[str]) -> list[Tensor]:
     import keras_hub  # takes seconds, so only those who need it pay
 
-    network = at_image_size(keras_hub.models.Backbone.from_preset(address), image_size)
-    pixels = keras.Input((image_size, image_size, 3), name="pixels")
-    normalized = keras.layers.Rescaling(*_scale_and_offset(address), name="normalize")(pixels)
-    features = network(keras.tree.pack_sequence_as(network.input, [normalized]))
-    return keras.Model(pixels, _pool(features, network), name="backbone")
+    address, size = BACKBONES.get(name, name), pixels.shape[1]
+    suffix = f"_{name}" * (len(parts) > 1)
+    if name == IMAGE_TEXT:
+        normalized = keras.layers.Rescaling(1 / 127.5, -1, name=f"normalize{suffix}")(pixels)
+        return [image_text_model().image_tower(size)({"images": normalized})]
+    network = at_image_size(keras_hub.models.Backbone.from_preset(address), size)
+    network.name += suffix
+    rescale = keras.layers.Rescaling(*_scale_and_offset(address), name=f"normalize{suffix}")
+    inputs = keras.tree.pack_sequence_as(network.input, [rescale(pixels)])
+    if name != WITH_PATCHES:
+        return [_pool(network(inputs), network, f"pool{suffix}")]
+    outputs = [network.pyramid_outputs[PATCH_STAGE], network.output]
+    middle, last = keras.Model(network.input, outputs)(inputs)
+    return [_quadrants(middle[:, 1:]), last[:, 0]]
+
+
+def _quadrants(patches: Tensor) -> Tensor:
+    """The mean patch token of each quarter of the image, side by side."""
+    side = math.isqrt(patches.shape[1])
+    x = keras.layers.LayerNormalization(epsilon=1e-6, center=False, scale=False)(patches)
+    x = keras.layers.Reshape((side, side, -1))(x)
+    x = keras.layers.AveragePooling2D(math.ceil(side / 2), strides=max(1, side // 2))(x)
+    return keras.layers.Flatten()(x)
+
+
+def _joined(features: list[Tensor]) -> Tensor:
+    if len(features) == 1:
+        return features[0]
+    units = [keras.layers.UnitNormalization()(each) for each in features]
+    scaled = [keras.layers.Rescaling(JOINED_LENGTH)(each) for each in units]
+    return keras.layers.Concatenate(name=JOINED)(scaled)
 
 
 def _scale_and_offset(address: str) -> tuple[Any, Any]:
@@ -114,9 +167,9 @@ def _transformers_statistics(address: str) -> dict[str, Any]:
     import huggingface_hub
 
     file = Path(address, "preprocessor_config.json")
-    if address.startswith("hf://"):
+    if address.startswith(hub.PREFIX):
         try:
-            file = Path(huggingface_hub.hf_hub_download(address.removeprefix("hf://"), file.name))
+            file = hub.fetch(address, file.name) / file.name
         except huggingface_hub.errors.LocalEntryNotFoundError:
             raise  # offline: the file may well exist, and a guess would change the features
         except huggingface_hub.errors.EntryNotFoundError:
@@ -144,16 +197,16 @@ def _with_pooling(network: keras.Model, image_size: int) -> keras.Model:
     return keras.Model(inputs, _pool(network(inputs), network), name=f"pooled_{network.name}")
 
 
-def _pool(features: Tensor, network: keras.Model) -> Tensor:
+def _pool(features: Tensor, network: keras.Model, name: str = "pool") -> Tensor:
     if not isinstance(features, keras.KerasTensor) or len(features.shape) not in (2, 3, 4):
         raise InputError(
             f"The backbone {network.name} must return one tensor of vectors, tokens or feature "
             f"maps, not {features}. Choose another with --backbone."
         )
     if len(features.shape) == 4:
-        return keras.layers.GlobalAveragePooling2D(name="pool")(features)
+        return keras.layers.GlobalAveragePooling2D(name=name)(features)
     if len(features.shape) == 2:
         return features
     if type(network).__name__.startswith(CLASS_TOKEN_FAMILIES):
         return features[:, 0]
-    return keras.layers.GlobalAveragePooling1D(name="pool")(features)
+    return keras.layers.GlobalAveragePooling1D(name=name)(features)

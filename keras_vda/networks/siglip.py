@@ -14,30 +14,36 @@ import safetensors
 import sentencepiece
 
 from keras_vda.common import Array
+from keras_vda.errors import InputError
+from keras_vda.networks.hub import WEIGHTS
+from keras_vda.networks.positions import resample_table
 
+FILES = ("config.json", "tokenizer.model", WEIGHTS)
 USUAL_HEADS = 12  # a checkpoint's config leaves out what is as in the base model
 END_TOKEN = 1
 TEXTS_AT_ONCE = 16
 
 
 class SigLIP:
-    """A folder with `config.json`, `model.safetensors` and `tokenizer.model`."""
+    """The checkpoint in a folder that has the `FILES`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._config = json.loads((folder / "config.json").read_bytes())
-        self._file: Any = safetensors.safe_open(folder / "model.safetensors", "np")
+        self._file: Any = safetensors.safe_open(folder / WEIGHTS, "np")
 
-    def image_tower(self) -> keras.Model:
-        """Pixels from −1 to 1 in, at the size of pretraining. One embedding an image out."""
+    def image_tower(self, image_size: int) -> keras.Model:
+        """Pixels from −1 to 1 in, one embedding an image out."""
         import keras_hub
 
         kernel = self._read("vision_model.embeddings.patch_embedding.weight")
         positions = self._read("vision_model.embeddings.position_embedding.weight")
         patch = kernel.shape[-1]
-        side = patch * round(len(positions) ** 0.5)
+        if image_size < patch:
+            raise InputError(f"This backbone needs an --image-size of at least {patch}.")
+        positions = resample_table(positions, (image_size // patch) ** 2)
         tower = keras_hub.models.SigLIPVisionEncoder(
-            patch, image_shape=(side, side, 3), name="siglip", **self._sizes("vision")
+            patch, image_shape=(image_size, image_size, 3), name="siglip", **self._sizes("vision")
         )
         bias = self._read("vision_model.embeddings.patch_embedding.bias")
         tower.embedding.patch_embedding.set_weights([kernel.transpose(2, 3, 1, 0), bias])

@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
+from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.data.tasks import Task
 
 Z_95 = 1.96
@@ -35,14 +36,35 @@ def task_accuracy(task: Task, labels: Array, predicted: Array) -> float | None:
     return classification_figures(labels, predicted, task.class_names)["mean_class_accuracy"]
 
 
+def h_score(labels: Array, predicted: Array, class_names: Sequence[str]) -> float | None:
+    """The harmonic mean of the known classes' mean accuracy and the share of unknowns found.
+
+    None unless the labels have both.
+
+    >>> h_score(np.array([0, 1, 2, 2]), np.array([0, 1, 2, 0]), ["cat", "dog"])
+    66.6667
+    """
+    present = np.unique(labels[labels != UNLABELLED]).tolist()
+    recalls = {label: (predicted[labels == label] == label).mean() for label in present}
+    found = recalls.pop(with_unknown(class_names).index(UNKNOWN), None)
+    if found is None or not recalls:
+        return None
+    known = np.mean(list(recalls.values()))
+    return round(float(200 * known * found / max(known + found, 1e-12)), 4)
+
+
 def confusion_matrix(labels: Array, predicted: Array, num_classes: int) -> Array:
-    """Rows are true classes and columns predicted ones."""
-    known = labels != UNLABELLED
+    """Rows are true classes and columns predicted ones. Other labels are left out."""
+    known = (labels != UNLABELLED) & (labels < num_classes)
     counts = np.bincount(labels[known] * num_classes + predicted[known], minlength=num_classes**2)
     return counts.reshape(num_classes, num_classes)
 
 
 def classification_figures(labels: Array, predicted: Array, class_names: Sequence[str]) -> Config:
+    """`UNKNOWN` follows the classes if a label or a prediction needs it."""
+    if len(class_names) in labels or len(class_names) in predicted:
+        class_names = with_unknown(class_names)
+    score = h_score(labels, predicted, class_names)
     confusion = confusion_matrix(labels, predicted, len(class_names))
     per_class = {
         name: {"images": int(row.sum()), "accuracy": round(100 * float(row[i] / row.sum()), 4)}
@@ -50,7 +72,7 @@ def classification_figures(labels: Array, predicted: Array, class_names: Sequenc
         if row.any()
     }
     by_class = [figures["accuracy"] for figures in per_class.values()]
-    return {
+    return ({} if score is None else {"h_score": score}) | {
         "images": int(confusion.sum()),
         "accuracy": accuracy(labels, predicted),
         "mean_class_accuracy": round(float(np.mean(by_class)), 4) if by_class else None,

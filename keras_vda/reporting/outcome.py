@@ -1,16 +1,24 @@
 """What a run found: its figures, its warnings, and whether adaptation helped."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from keras_vda.auto.confidence import likely_gain
 from keras_vda.auto.decision import Decision
+from keras_vda.auto.pipeline import examined
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
-from keras_vda.data.tasks import Task, images_of
+from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.reporting import diagnostics
-from keras_vda.reporting.metrics import accuracy, classification_figures, paired_gain, task_accuracy
+from keras_vda.reporting.metrics import (
+    accuracy,
+    classification_figures,
+    h_score,
+    paired_gain,
+    task_accuracy,
+)
 from keras_vda.selection import DEFAULT_SCORE, SCORES
 from keras_vda.selection.collapse import (
     DISQUALIFIED,
@@ -43,6 +51,7 @@ class Outcome:
     Attributes:
         before: The reference's probabilities for the target images.
         after: The adapted model's.
+        outputs: The names of its columns: the classes, and `UNKNOWN` if it can answer that.
     """
 
     def __init__(
@@ -61,11 +70,12 @@ class Outcome:
         self.paths = [path for domain in task.targets for path in domain.scaled_paths]
         self.before = reference.probabilities[: len(self.labels)]
         self.after = adapted.probabilities[: len(self.labels)]
+        self.outputs = task.answers[: self.after.shape[1]]
         self.is_adapted = adapted is not reference
 
     def predictions(self) -> Iterator[tuple[str, str, float]]:
         for name, row in zip(self.names, self.after, strict=True):
-            yield name, self.task.class_names[row.argmax()], round(float(row.max()), 6)
+            yield name, self.outputs[row.argmax()], round(float(row.max()), 6)
 
     def evidence(self) -> tuple[Array, Array, Array] | None:
         """The labels to judge by, and both models' classes for those images."""
@@ -89,8 +99,8 @@ class Outcome:
             baseline = task_accuracy(self.task, labels, self.starting[: len(labels)].argmax(1))
         ends = np.cumsum([len(domain) for domain in self.task.targets])[:-1]
         by_domain = zip(*(np.split(each, ends) for each in (labels, before, after)), strict=True)
-        evidence = self.evidence()
-        return {
+        evidence = self.evidence() if self.task.validation else None
+        return _with_h_score(labels, after, names) | {
             "target_accuracy": task_accuracy(self.task, labels, after),
             "source_only_accuracy": task_accuracy(self.task, labels, before),
             "baseline_accuracy": baseline,
@@ -99,44 +109,50 @@ class Outcome:
             "mean_class_accuracy": figures["mean_class_accuracy"],
             "verdict": self._verdict(),
             "auto": self._auto(self.decision) if self.decision else None,
-            "target_val": _compared(*evidence) if evidence and self.task.validation else None,
+            "target_val": _compared(*evidence, names) if evidence else None,
             "per_domain": {
-                domain.name: _compared(*own)
-                for domain, own in zip(self.task.targets, by_domain, strict=True)
+                domain.name: _compared(truth, old, new, names)
+                for domain, (truth, old, new) in zip(self.task.targets, by_domain, strict=True)
             },
             "per_class": figures["per_class"],
             "scores": self._scores(),
             "diagnostics": self._diagnostics(),
             "warnings": self.task.warnings() + self._warnings(),
-            "classes": names,
+            "classes": self.outputs,
         }
 
+    def foreign_groups(self) -> list[list[int]]:
+        """Rows of look-alikes that the model calls unknown, the most typical first."""
+        if not self.decision:
+            return []
+        unknown = np.flatnonzero(self.after.argmax(axis=1) == len(self.task.class_names))
+        scored, seen = images_of(self.task.targets), examined(self.task.training_data)
+        row_of = {scored.digests[row]: int(row) for row in unknown}
+        groups = (seen.take(group).digests for group in self.decision.groups)
+        return list(filter(None, ([row_of[d] for d in each if d in row_of] for each in groups)))
+
     def _auto(self, decision: Decision) -> Config:
-        names, labels = self.task.class_names, self._training_labels(decision.rows)
+        names, labels = self.task.class_names, self._labels_of(examined(self.task.training_data))
+        shares = class_shares(decision.labels).round(4).tolist()
         return {
             "text": decision.explanation(names),
-            "reason": decision.reason,
-            "chosen": decision.chosen,
-            "mcc_weight": round(decision.mcc_weight, 3),
-            "outlines": decision.with_hog,
-            "shift": round(decision.shift, 3),
+            "reason": decision.reason(len(names)),
+            "chosen": list(decision.candidates),
             "estimated_accuracy": round(100 * decision.estimate, 1),
-            "classes_present": [names[index] for index in np.flatnonzero(decision.present)],
-            "class_shares": dict(
-                zip(names, class_shares(decision.labels).round(4).tolist(), strict=True)
-            ),
+            "estimated_interval": [round(100 * end, 1) for end in decision.interval],
+            "classes_present": [names[i] for i in np.flatnonzero(decision.present(len(names)))],
+            "class_shares": dict(zip(self.outputs, shares, strict=True)),
+            "unknown_groups": [[self.names[row] for row in rows] for rows in self.foreign_groups()],
             "candidate_accuracies": {
-                name: accuracy(labels, probabilities.argmax(1))
-                for name, probabilities in decision.candidates.items()
+                name: accuracy(labels, classes) for name, classes in decision.candidates.items()
             },
         }
 
-    def _training_labels(self, rows: Iterable[int]) -> Array:
-        """The true labels of these rows of the target, in the order that training has."""
-        task, digests = self.task, self.task.training_data.target.digests
-        known = zip(images_of(task.adapted_to).digests, task.labels(task.adapted_to), strict=True)
-        label_of = dict(known)
-        return np.array([label_of[digests[row]] for row in rows])
+    def _labels_of(self, images: Images) -> Array:
+        """The true labels of these of the images that were adapted to."""
+        domains = self.task.adapted_to
+        label_of = dict(zip(images_of(domains).digests, self.task.labels(domains), strict=True))
+        return np.array([label_of[digest] for digest in images.digests])
 
     def _scores(self) -> Config:
         """What can be said without labels."""
@@ -160,8 +176,8 @@ class Outcome:
             if min(len(source), len(target)) < diagnostics.FEWEST_ROWS:
                 break
             found[f"{prefix}proxy_a_distance"] = diagnostics.proxy_a_distance(source, target)
-            labels = self._training_labels(range(len(target)))
-            known = labels != UNLABELLED
+            labels = self._labels_of(data.target.take(range(len(target))))
+            known = (labels != UNLABELLED) & (labels < data.num_classes)
             if known.sum() >= diagnostics.FEWEST_ROWS and len(set(labels[known])) > 1:
                 found[f"{prefix}ideal_joint_error"] = diagnostics.ideal_joint_error(
                     source, data.source_labels[: len(source)], target[known], labels[known]
@@ -169,16 +185,25 @@ class Outcome:
         return {name: round(value, 4) for name, value in found.items()}
 
     def _collapse(self) -> str | None:
-        if self.decision and self.decision.reason == "some classes":  # it says which they are
+        if self.decision and self.decision.reason(len(self.task.class_names)) == "some classes":
+            # Its explanation says which they are.
             return None
         if is_one_class(self.after):
             shares = class_shares(self.after)
-            name = self.task.class_names[shares.argmax()]
+            name = self.outputs[shares.argmax()]
             return f"{shares.max():.0%} of the target images are classified as {name}"
         if has_narrowed(self.after, self.before):
             had, has = effective_classes(self.before), effective_classes(self.after)
             return f"the predictions have narrowed from about {had:.0f} classes to {has:.0f}"
         return None
+
+    def _spread(self) -> str | None:
+        known = self.after.argmax(axis=1) < self.before.shape[1]
+        if not known.any():
+            return None
+        had, has = effective_classes(self.before[known]), effective_classes(self.after[known])
+        text = f"spread the predictions from about {had:.0f} classes to {has:.0f}"
+        return text if has > SPREAD_VARIETY * had else None
 
     def _warnings(self) -> list[str]:
         if collapse := self._collapse():
@@ -187,12 +212,10 @@ class Outcome:
                 f"The model may have collapsed: {collapse}. Unless the target really is that "
                 f"narrow, try {remedy}, or --recipe finetune."
             ]
-        had, has = effective_classes(self.before), effective_classes(self.after)
-        if has > SPREAD_VARIETY * had:
+        if spread := self._spread():
             return [
-                f"Adaptation spread the predictions from about {had:.0f} classes to {has:.0f}. "
-                "That is right if the target has every class in similar numbers. If it does not, "
-                "source-only may be the better model."
+                f"Adaptation {spread}. That is right if the target has these classes in similar "
+                "numbers. If it does not, source-only may be the better model."
             ]
         return []
 
@@ -201,7 +224,7 @@ class Outcome:
             return _verdict("not adapted", "This run is the source-only baseline.", "")
         evidence = self.evidence()
         if evidence is None:
-            return self._verdict_without_labels()
+            return self.verdict_without_labels()
         gain = paired_gain(*evidence)
         which = "--target-val images" if self.task.validation else "labelled target images"
         detail = (
@@ -219,7 +242,7 @@ class Outcome:
         }
         return _verdict(result, headline, detail) | interval
 
-    def _verdict_without_labels(self) -> Config:
+    def verdict_without_labels(self) -> Config:
         advice = "To be sure, give a few dozen labelled target images as --target-val."
         was_so_before = self.decision is not None and is_one_class(self.before)
         if (collapse := self._collapse()) and not was_so_before:
@@ -235,15 +258,17 @@ class Outcome:
             return _verdict("probably helped", "Adaptation probably helped.", detail)
         if gain < -TELLING_DIFFERENCE:
             return _verdict("probably hurt", "Adaptation probably hurt.", detail)
-        return _verdict("unknown", "It is not known whether adaptation helped.", detail)
+        return _verdict("unknown", "Cannot tell whether adaptation helped.", detail)
 
     def _gain_without_labels(self) -> tuple[float, str]:
         """And a clause that says where it comes from."""
         if self.decision:
-            # The default score knows no HOG, and takes a target of few classes for a collapse.
-            # Nor is a loss telling here: a sound correction can split a cluster of look-alikes.
-            gain = max(self.decision.coherence_gain, 0)
-            return gain, ", and look-alikes now agree more often" * (gain > TELLING_DIFFERENCE)
+            if spread := self._spread():  # features cannot tell a hidden class from an absent one
+                return 0, f" and {spread}, which is right only if the target holds that many"
+            doubt = self.decision.estimate - self.decision.interval[0]
+            gain = max(likely_gain(self.before, self.after, doubt), 0)
+            is_clear = gain > TELLING_DIFFERENCE
+            return gain, ", and is sure enough of those" if is_clear else ", but is unsure of those"
         had, has = (
             s.scores.get(DEFAULT_SCORE, DISQUALIFIED) for s in (self.reference, self.adapted)
         )
@@ -265,8 +290,13 @@ def _verdict(result: str, headline: str, detail: str) -> Config:
     return {"result": result, "headline": headline, "text": f"{headline} {detail}".strip()}
 
 
-def _compared(labels: Array, before: Array, after: Array) -> Config:
-    return {
+def _with_h_score(labels: Array, predicted: Array, class_names: list[str]) -> Config:
+    score = h_score(labels, predicted, class_names)
+    return {} if score is None else {"h_score": score}
+
+
+def _compared(labels: Array, before: Array, after: Array, class_names: list[str]) -> Config:
+    return _with_h_score(labels, after, class_names) | {
         "images": len(labels),
         "labelled": int((labels != UNLABELLED).sum()),
         "accuracy": accuracy(labels, after),

@@ -74,13 +74,17 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         least_sure=_cards(outcome, np.argsort(-doubt, kind="stable")[:THUMBNAILS]),
         changed=_cards(outcome, _spread(changed)),
         changed_count=len(changed),
+        groups=[
+            (len(rows), _cards(outcome, np.array(rows[: THUMBNAILS // 2])))
+            for rows in outcome.foreign_groups()[:THUMBNAILS]
+        ],
         labelled=_labelled(outcome, method),
     )
 
 
 def _shares(outcome: Outcome) -> list[Config]:
-    names = outcome.task.class_names
-    before, after = class_shares(outcome.before), class_shares(outcome.after)
+    names, after = outcome.outputs, class_shares(outcome.after)
+    before = np.append(class_shares(outcome.before), 0)  # it never answers (unknown)
     widest = max(before.max(), after.max())
     return [
         {"name": name, "before": before[i], "after": after[i], "widest": widest}
@@ -93,6 +97,8 @@ def _labelled(outcome: Outcome, method: str) -> Config | None:
         return None
     labels, before, after = evidence
     names = outcome.task.class_names
+    if len(names) in labels or len(names) in after:
+        names = outcome.task.answers
     figures = [classification_figures(labels, predicted, names) for predicted in (before, after)]
     return {
         "before": figures[0],
@@ -111,7 +117,7 @@ def _spread(rows: Array) -> Array:
 
 
 def _cards(outcome: Outcome, rows: Array) -> list[Config]:
-    names = outcome.task.class_names
+    names = outcome.task.answers
     return [
         {
             "image": _thumbnail(outcome.paths[row]),

@@ -9,7 +9,7 @@ from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import from_text
 from keras_vda.runs.owned import OwnedDirectory
-from keras_vda_launcher.settings import DERIVED, Settings
+from keras_vda_launcher.settings import DERIVED, Settings, migrated
 
 FORMAT_VERSION = 1
 # An unfinished run may go on after its images have moved, or their labels have been mended.
@@ -21,6 +21,7 @@ DESCRIPTIONS = {
     "data.source_digest": "the source's images or labels",
     "data.target_digest": "the target's images",
     "data.class_names_digest": "the class names",
+    "data.descriptions_digest": "the classes' descriptions",
     "data.scoring_digest": "the images or labels to score",
     "backbone_digest": "the backbone's weights",
     "baseline_digest": "the model of the --baseline run",
@@ -56,7 +57,7 @@ class RunDirectory(OwnedDirectory):
         self.tensorboard = path / "tensorboard"
 
     def read_config(self) -> Config:
-        return read_versioned(self.config)
+        return migrated(read_versioned(self.config))
 
     def is_same(self, config: Config) -> bool:
         return not differences(self.read_config(), config, NEVER_COMPARED)

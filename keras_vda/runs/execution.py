@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_vda.auto.decision import Decision
-from keras_vda.auto.pipeline import AUTO, Auto
+from keras_vda.auto.pipeline import AUTO, run_auto
 from keras_vda.common import Array, Config
 from keras_vda.data.tasks import Images, images_of
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
@@ -56,7 +56,7 @@ def execute(
 
     with replacing(directory.model) as scratch:
         assemble(trained[last.name].members, plan.image_size).save(scratch)
-    write_atomically(directory.classes, "".join(f"{name}\n" for name in task.class_names))
+    write_atomically(directory.classes, "".join(f"{name}\n" for name in outcome.outputs))
     write_csv(directory.predictions, [PREDICTION_COLUMNS, *outcome.predictions()])
     write_csv(directory.history, _table(history))
     _save_snapshot(directory.reference, reference)
@@ -74,10 +74,10 @@ def execute(
 
 def run_stages(runner: Runner, with_reference: bool = False) -> Decision | None:
     """Train the last stage and all that it needs. Returns what `auto` decided, if it ran."""
-    if runner.plan.method == AUTO:
-        return Auto(runner).carry_out()
     if with_reference:
         runner.train(REFERENCE)
+    if runner.plan.method == AUTO:
+        return run_auto(runner)
     runner.train(runner.plan.stages[-1].name)
     return None
 

@@ -10,13 +10,17 @@ from typing import Any
 
 import keras
 
+from keras_vda.auto.backbone import FULL, backbone_at_hand, costs
+from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Config
 from keras_vda.data.features import FeatureStore, architecture_digest, weights_digest
+from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
 from keras_vda.hardware import device_name, unused_gpu
 from keras_vda.methods.registry import is_method
-from keras_vda.networks import BACKBONES, load_backbone
+from keras_vda.networks import load_backbone
+from keras_vda.networks.backbones import IMAGE_TEXT, named_parts
 from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
 from keras_vda.runs.directory import FORMAT_VERSION
@@ -57,6 +61,24 @@ class Experiment:
         if "backbone" in settings.given:
             settings = settings.changed(backbone=_lasting_name(settings.backbone))
         self.draft = make_plan(settings, self.request.benchmark_keys())
+        self._warnings: list[str] = []
+        if settings.method == AUTO:
+            self._settle_auto(settings)
+        elif settings.descriptions:
+            self._warnings.append(f"Only auto reads --descriptions; {settings.method} does not.")
+
+    def _settle_auto(self, settings: Settings) -> None:
+        if settings.task and not settings.open_split:
+            self.draft = self.draft.changed(closed_set=True)
+        if "backbone" not in settings.given and settings.recipe == "fast":
+            self.draft = self.draft.changed(backbone=backbone_at_hand())
+            if self.draft.backbone != FULL:
+                self._warnings.append(
+                    f"Some of the weights of {FULL} cannot be downloaded, so this run goes on with "
+                    f"{self.draft.backbone}, which is less accurate."
+                )
+        if settings.descriptions and IMAGE_TEXT not in named_parts(self.draft.backbone):
+            self._warnings.append(f"Without {IMAGE_TEXT}, --descriptions has no effect.")
 
     def borrow_from(self, other: "Experiment") -> None:
         """Take over the images and the backbone that `other` has read, where they are the same."""
@@ -70,8 +92,8 @@ class Experiment:
     @cached_property
     def task(self) -> Task:
         self.progress.note(_headline(self.draft))
-        if advice := unused_gpu():
-            self.progress.warn(advice)
+        for warning in filter(None, [*self._warnings, unused_gpu()]):
+            self.progress.warn(warning)
         task = self.request.load(self.cache_dir, self.progress)
         _introduce(task, self.earlier, self.progress)
         return task
@@ -83,6 +105,12 @@ class Experiment:
         if plan.source_val and not data.holding_out(plan.source_val).held_out:
             raise InputError("With one image in each class, none can be held out for --source-val.")
         return plan
+
+    def announce_costs(self) -> None:
+        plan, data = self.plan, self.task.training_data
+        if plan.method == AUTO and plan.stages[-1].frozen:
+            for note in costs(plan.backbone, plan.image_size, len(data.source + data.target)):
+                self.progress.note(note)
 
     @cached_property
     def backbone(self) -> keras.Model:
@@ -166,7 +194,7 @@ def _lasting_name(backbone: Any) -> str:
     if isinstance(backbone, keras.Model):
         return f"(a Keras model with the weights {weights_digest(backbone)[:16]})"
     path = Path(str(backbone)).expanduser()
-    is_local = str(backbone).lower() not in BACKBONES and path.exists()
+    is_local = not named_parts(str(backbone)) and path.exists()
     return str(path.resolve() if is_local else backbone)
 
 
@@ -199,6 +227,8 @@ def _introduce(task: Task, earlier: Run | None, progress: Progress) -> None:
     )
     for warning in task.warnings():
         progress.warn(warning)
+    if earlier and earlier.class_names == task.answers != task.class_names:
+        raise InputError(f"The --baseline run answers {UNKNOWN}. Train it with --closed-set.")
     if earlier and earlier.class_names != task.class_names:
         odd = sorted(set(earlier.class_names) ^ set(task.class_names))
         raise InputError(f"The --baseline run has other classes: {abridged(odd) or 'their order'}.")

@@ -1,6 +1,6 @@
 """Lays the user's settings over a recipe, stage by stage."""
 
-from keras_vda.auto.pipeline import AUTO, auto_stages
+from keras_vda.auto.pipeline import AUTO, AUTO_STAGES
 from keras_vda.errors import InputError, check_choice
 from keras_vda.hardware import fastest_precision
 from keras_vda.methods.registry import is_method, method_arguments, split_name
@@ -43,7 +43,7 @@ def make_plan(given: Settings, benchmark: tuple[str, ...] = ()) -> Plan:
 
 def last_method(method: str) -> str:
     """That of the stage which gives the classifier."""
-    return auto_stages()[-1].method if method == AUTO else method
+    return AUTO_STAGES[-1].method if method == AUTO else method
 
 
 def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
@@ -54,7 +54,7 @@ def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
         raise InputError(f"{method} cannot be its own --baseline, but an earlier run of it can.")
     names = dict.fromkeys([REFERENCE, first] if is_method(first) else [REFERENCE])
     layout = []
-    for spec in auto_stages() if method == AUTO else [StageSpec(name, name) for name in names]:
+    for spec in AUTO_STAGES if method == AUTO else [StageSpec(name, name) for name in names]:
         if given.recipe == "finetune":
             head = spec._replace(name=f"{spec.name}-head")
             layout += [(head, FAST), (spec._replace(starts_from=head.name), recipe)]
@@ -82,11 +82,6 @@ def _check_names(given: Settings, specs: list[StageSpec]) -> None:
 def _stage(spec: StageSpec, recipe: Recipe, given: Settings, benchmark: tuple[str, ...]) -> Stage:
     preset = given.preset if spec.method == given.method else _preset(spec.method, None)
     usual = recipe.settings(spec.method, preset, benchmark)
-    if spec.weight_factor != 1:
-        weight = usual.options.number("weight") if "weight" in usual.given else 1.0
-        usual = usual.changed(weight=spec.weight_factor * weight)
-    if recipe is FAST:
-        usual = usual.changed(steps=spec.length_factor * usual.steps)
     own = given.stages.get(spec.name, StageSettings())
     chosen = StageSettings.of(given.only(*_reaching(spec, recipe, given)), own)
     settings = StageSettings.of(usual, chosen).only(*setting_names(spec.method))
@@ -101,7 +96,6 @@ def _stage(spec: StageSpec, recipe: Recipe, given: Settings, benchmark: tuple[st
         name=spec.name,
         method=spec.method,
         starts_from=spec.starts_from,
-        replica=spec.replica,
         needs_predictions=spec.needs_predictions,
         epochs=None if "steps" in chosen.given else usual.options.get("epochs"),
     )

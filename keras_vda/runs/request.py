@@ -34,9 +34,10 @@ class DataRequest(DataSettings, frozen=True):
                     "Say what to train on: --source and --target, or a benchmark's --task such as "
                     "A-W."
                 )
-            if request.partial or request.dataset:
+            if request.partial or request.open_split or request.dataset:
                 raise InputError(
-                    "--partial and --dataset go with --task. Your own target needs neither."
+                    "--partial, --open-split and --dataset go with --task. Your own target needs "
+                    "none of them."
                 )
             return request
         if request.source or request.target:
@@ -44,6 +45,10 @@ class DataRequest(DataSettings, frozen=True):
         benchmark = find_benchmark(request.dataset or "office31")
         if request.partial and not benchmark.partial_classes:
             raise InputError(f"{benchmark.title} has no partial tasks.")
+        if request.open_split and not benchmark.unknown_classes:
+            raise InputError(f"{benchmark.title} has no open splits here; Office-31 has.")
+        if request.open_split and request.partial:
+            raise InputError("Give either --partial or --open-split, not both.")
         if request.data_dir == TFDS_PREFIX and not benchmark.test_sizes:
             raise InputError(f"TFDS has DomainNet, but not {benchmark.title}.")
         return request.changed(dataset=benchmark.name, task=benchmark.task_name(request.task))
@@ -66,7 +71,9 @@ class DataRequest(DataSettings, frozen=True):
             sources = self._opened(self.source, "source", cache_dir)
             targets, tests = self._opened(self.target, "target", cache_dir, sources[0]), []
         validation = self._opened(self.target_val, "target_val", cache_dir, sources[0])
-        Task(sources, tests or targets, validation)  # refuse wrong classes before decoding images
+        descriptions = Path(self.descriptions).expanduser() if self.descriptions else None
+        # Refuse wrong classes before decoding images.
+        Task(sources, tests or targets, validation, descriptions=descriptions)
         total, done = sum(map(len, (*sources, *targets, *tests, *validation))), 0
 
         def count(images: int) -> None:
@@ -83,7 +90,8 @@ class DataRequest(DataSettings, frozen=True):
             for side in (tests, validation)
         )
         by_class = bool(benchmark and benchmark.by_class)
-        return Task(sources, tests or targets, validation, targets if tests else [], by_class)
+        train_splits = targets if tests else []
+        return Task(sources, tests or targets, validation, train_splits, by_class, descriptions)
 
     def _opened(
         self, side: list[Any], name: str, cache_dir: Path, source: Domain | None = None
@@ -103,7 +111,7 @@ class DataRequest(DataSettings, frozen=True):
         assert self.task is not None
         if self.data_dir != TFDS_PREFIX:
             files = BenchmarkFiles(benchmark, data_folder(self.data_dir), progress.note)
-            return files.read_task(self.task, self.partial)
+            return files.read_task(self.task, self.partial, self.open_split)
 
         def split(name: str, which: str) -> Domain:
             address = f"{TFDS_PREFIX}{benchmark.name}/{name}:{which}"
@@ -128,7 +136,8 @@ class DataRequest(DataSettings, frozen=True):
 
     def short_name(self) -> str:
         if self.task:
-            return self.task.replace(",", "") + "-partial" * self.partial
+            split = "partial" if self.partial else self.open_split
+            return "-".join(filter(None, [self.task.replace(",", ""), split]))
         names = (Path(_location(side[0])).stem for side in (self.source, self.target))
         return "-".join("".join(c for c in name if c.isalnum() or c == "_")[:30] for name in names)
 

@@ -21,6 +21,7 @@ from keras_vda.data.features import predict_padded
 from keras_vda.data.formats import UnreadableImageError
 from keras_vda.data.images import ImagePath, with_image
 from keras_vda.data.matching import matched
+from keras_vda.data.names import UNKNOWN
 from keras_vda.data.storing import CHANNEL_COUNTS, open_domain
 from keras_vda.data.tasks import require_labels
 from keras_vda.data.threads import in_threads
@@ -115,18 +116,22 @@ class Run:
         strict: bool = False,
         progress: Progress | None = None,
     ) -> Config:
-        """`accuracy`, `mean_class_accuracy` and `per_class` in percent, and `confusion`."""
+        """`accuracy`, `mean_class_accuracy` and `per_class` in percent, and `confusion`.
+
+        A class that the source lacks counts as `(unknown)`. Such images add an `h_score`.
+        """
         progress = progress or WarningProgress()
         # Numbers are the names themselves in a run that was trained on numbered labels.
-        numbered = all(name.isdecimal() for name in self.class_names)
-        with self._opened(labelled, root, None if numbered else self.class_names) as opened:
+        known = [name for name in self.class_names if name != UNKNOWN]
+        numbered = all(name.isdecimal() for name in known)
+        with self._opened(labelled, root, None if numbered else known) as opened:
             numbers = self.config.get("class_numbers", {})
-            domains = [matched(domain, self.class_names, numbers) for domain in opened]
+            domains = [matched(domain, known, numbers) for domain in opened]
             for domain in domains:
                 require_labels(domain, self.class_names)
-                for warning in diagnosis.how_read(domain, self.class_names):
+                for warning in diagnosis.how_scored(domain, self.class_names):
                     progress.warn(warning)
-            labels = np.concatenate([domain.indices(self.class_names) for domain in domains])
+            labels = np.concatenate([domain.truth(self.class_names) for domain in domains])
             if unlabelled := int((labels == UNLABELLED).sum()):
                 progress.warn(f"{unlabelled} images have no label and are not scored.")
             scored = self._probabilities(domains, strict, progress)

@@ -80,6 +80,7 @@ def carry_out(
         return load_run(out)
 
     progress.note(f"Writing to {out}")
+    experiment.announce_costs()
     config |= experiment.derived()
     with directory.locked():
         work = directory

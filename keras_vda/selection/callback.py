@@ -18,7 +18,7 @@ from keras_vda.data.opening import as_domains, open_rows, sample_of
 from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, rows_at, stack
 from keras_vda.data.tasks import require_labels
-from keras_vda.errors import InputError
+from keras_vda.errors import InputError, abridged
 from keras_vda.networks.readout import Readout
 from keras_vda.selection.evidence import (
     DEFAULT_SCORE,
@@ -115,6 +115,8 @@ def _held_out_files(location: str | os.PathLike[str], pairs: Pairs) -> FileTable
         raise InputError("`source_val` can be a path only if the source is read from files too.")
     known = [file.scales for file in like.paths[:1] if isinstance(file, ScaledPath)]
     domain = scaled(read_domain(location), known)
+    if unknown := domain.unknown_classes(pairs.class_names):
+        raise InputError(f"`source_val` has classes that the source lacks: {abridged(unknown)}.")
     require_labels(domain, pairs.class_names)
     return FileTable(domain.scaled_paths, domain.indices(pairs.class_names), like.size, like.view)
 

@@ -167,7 +167,7 @@ class Figures:
 
     def _target(self, experiment: Experiment) -> tuple[Images, Array]:
         labels = experiment.task.labels(experiment.task.targets)
-        known = np.flatnonzero(labels >= 0)
+        known = np.flatnonzero((labels >= 0) & (labels < len(experiment.task.class_names)))
         rows = known[evenly_spaced(len(known), SAMPLE)]
         return images_of(experiment.task.targets).take(rows), labels[rows]
 

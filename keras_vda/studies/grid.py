@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Array, Config
+from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
-from keras_vda.reporting.metrics import task_accuracy
+from keras_vda.reporting.metrics import h_score, task_accuracy
 from keras_vda.runs.execution import run_stages
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import last_method
@@ -42,8 +42,12 @@ class Trace(NamedTuple):
     history: list[Config]
 
     def accuracies(self, task: Task, rows: slice = slice(None)) -> Array:
-        labels = task.labels(task.targets)[rows]
-        return np.array([task_accuracy(task, labels, each[rows]) for each in self.predicted])
+        """H-scores instead, if these images have both known and unknown classes."""
+        labels, predicted = task.labels(task.targets)[rows], self.predicted[:, rows]
+        h_scores = [h_score(labels, each, task.answers) for each in predicted]
+        if None not in h_scores:
+            return np.array(h_scores)
+        return np.array([task_accuracy(task, labels, each) for each in predicted])
 
     @property
     def chosen(self) -> int:
@@ -129,6 +133,10 @@ class Grid:
         return checkpoint.with_suffix("") / f"{step}.npz"
 
 
+def has_unknown(task: Task) -> bool:
+    return task.answers.index(UNKNOWN) in task.labels(task.targets)
+
+
 def study_folder(settings: Settings) -> Path:
     return Path(settings.out or "runs/table").expanduser()
 
@@ -141,7 +149,5 @@ def _for_method(settings: Settings, method: str) -> Settings:
     own, other = (set(option_names(last_method(each))) for each in (stored, method))
     if stored.partition("+")[0] == method.partition("+")[0] and own <= other:
         return settings
-    if stored == AUTO and REFERENCE in stages and "steps" in stages[REFERENCE].given:
-        settings = settings.changed(steps=stages[REFERENCE].steps)  # its last stage is longer
     kept = {name: stages[name] for name in stages.keys() & {REFERENCE, method}}
     return settings.without(*own - other, "preset", "baseline").changed(stages=kept)

@@ -10,7 +10,7 @@ from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import write_atomically, write_csv
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.studies import formats
-from keras_vda.studies.grid import Grid, Trace
+from keras_vda.studies.grid import Grid, Trace, has_unknown
 from keras_vda.studies.published import published
 from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.variants import SETS, plain
@@ -54,10 +54,12 @@ def make_table(
         raise InputError(f"{out} holds no study, but has {', '.join(taken)}. Choose another --out.")
 
     results, seed_range = [], range(first_seed, first_seed + seeds)
+    backbone_of: dict[str, str] = {}
     cells = list(product(layout.tasks, seed_range, variants))
     with RunDirectory(out).locked():
         for done, (name, seed, label) in enumerate(cells, 1):
             experiment = grid.experiment(variants[label], layout.tasks[name], seed)
+            backbone_of[label] = experiment.draft.backbone
             title = f"{done}/{len(cells)} {name}, {label}, seed {seed}"
             try:
                 trace = grid.trace(experiment)
@@ -72,8 +74,10 @@ def make_table(
             label: dataset and published(find_benchmark(dataset), layout.scenario, label)
             for label in variants
         }
+        backbones = _backbones(backbone_of)
+        metric = " (H-score)" * has_unknown(experiment.task)
         sheet = Sheet(
-            f"{layout.title}: {plan.recipe} recipe, {plan.backbone} at {plan.image_size} px",
+            f"{layout.title}{metric}: {plan.recipe} recipe, {backbones} at {plan.image_size} px",
             grid.score,
             list(papers),
             list(layout.tasks),
@@ -88,6 +92,12 @@ def make_table(
     return sheet
 
 
+def _backbones(of_row: dict[str, str]) -> str:
+    """The first row's, and those of the rows that have another."""
+    usual = next(iter(of_row.values()))
+    return usual + "".join(f" ({row}: {own})" for row, own in of_row.items() if own != usual)
+
+
 def _layout(settings: Settings, tasks: Sequence[str], scenario: str | None) -> Layout:
     if settings.source or settings.target:
         if tasks or scenario:
@@ -96,12 +106,13 @@ def _layout(settings: Settings, tasks: Sequence[str], scenario: str | None) -> L
     benchmark = find_benchmark(settings.dataset or "office31")
     scenario = scenario or "closed"
     partial = settings.partial or scenario.endswith("partial")
+    open_split = scenario if scenario in ("open", "universal") else settings.open_split
     names = [benchmark.task_name(task) for task in tasks] or benchmark.tasks(scenario)
     sources, targets = benchmark.parse_task(names[0])
     kind = ["multi-source"] * (len(sources) > 1) + ["multi-target"] * (len(targets) > 1)
-    scenario = "-".join(kind + ["partial"] * partial) or "closed"
+    scenario = "-".join(kind + ["partial"] * partial + [*filter(None, [open_split])]) or "closed"
     title = f"{benchmark.title}, {scenario}" + " (mean of the classes)" * benchmark.by_class
-    shared = Settings(dataset=benchmark.name, partial=partial)
+    shared = Settings(dataset=benchmark.name, partial=partial, open_split=open_split)
     return Layout(title, {name: shared.changed(task=name) for name in names}, scenario)
 
 

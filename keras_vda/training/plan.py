@@ -20,7 +20,6 @@ from keras_vda_launcher.settings import MethodSettings, ModelSettings, StageSett
 
 REFERENCE = "source-only"  # the stage that every result is compared with
 EARLIER_RUN = "baseline"  # what a stage starts from if `--baseline` names a run
-SEED_SPACING = 100_003
 # The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
 SCHEDULES = {
     "constant": lambda _: 0.0,
@@ -31,15 +30,12 @@ SCHEDULES = {
 
 
 class StageSpec(NamedTuple):
-    """A stage before a recipe has given it settings. The first five fields are a `Stage`'s."""
+    """A stage before a recipe has given it settings. Its fields are a `Stage`'s."""
 
     name: str
     method: str
     starts_from: str | None = None
-    replica: int = 0
     needs_predictions: bool = False
-    weight_factor: float = 1  # times the recipe's weight of the method's loss
-    length_factor: int = 1  # times the fast recipe's steps
 
 
 class Stage(StageSettings, frozen=True):
@@ -47,15 +43,13 @@ class Stage(StageSettings, frozen=True):
 
     Attributes:
         starts_from: The stage whose network it goes on with.
-        replica: Each has a seed of its own.
-        needs_predictions: Its data comes from what all the stages before it predict.
+        needs_predictions: It also learns the labels that `auto` gives the target.
         epochs: Passes over the shorter domain, which `Plan.sized` turns into `steps`.
     """
 
     name: str
     method: str
     starts_from: str | None = None
-    replica: int = 0
     needs_predictions: bool = False
     epochs: int | None = None
 
@@ -128,20 +122,16 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
         parents = [each for each in self.stages if each.name == stage.starts_from]
         return [*self.lineage(parents[0]), stage] if parents else [stage]
 
-    def seed_of(self, stage: Stage) -> int:
-        return self.seed + SEED_SPACING * stage.replica
-
     def checkpoint_name(self, stage: Stage) -> str:
         """Equal for stages that give the same weights on one task, whatever plan they are in."""
         inputs = self.lineage(stage)
-        if stage.needs_predictions:
-            inputs = self.stages[: self.stages.index(stage) + 1]
         shared, v1 = self.stored(ModelSettings), ModelSettings.names(lambda about: about.v1)
         identity = [shared[key] for key in v1]
         identity += [[each.method, each.config()] for each in inputs]
         # Format version 1 has the precision without its name.
         later = {key: value for key, value in shared.items() if key not in v1}
         identity += [value if key == "precision" else [key, value] for key, value in later.items()]
+        identity += [["closed_set", self.closed_set]] * stage.needs_predictions
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
         return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
 

@@ -62,7 +62,7 @@ class Runner:
     def _fit(self, stage: Stage, start: Member | None, predictor: Predictor) -> Trained:
         extractor, data = predictor.extractor, predictor.data
         backbone = start.backbone if start else extractor.pretrained
-        keras.utils.set_random_seed(self.plan.seed_of(stage))
+        keras.utils.set_random_seed(self.plan.seed)
         method = stage.build_method(_network(stage, backbone, start, predictor))
         trained = Trained(members_of(method, backbone), stage.frozen)
 
@@ -118,7 +118,7 @@ def _network(
 def _pairs(stage: Stage, backbone: keras.Model, predictor: Predictor) -> Pairs:
     data, plan = predictor.data, predictor.extractor.plan
     # A stage that goes on from another should not see the same batches again.
-    seed = plan.seed_of(stage) * 2 + (stage.starts_from is not None)
+    seed = plan.seed * 2 + (stage.starts_from is not None)
     if stage.frozen:
         cache = predictor.extractor.filled(backbone, data.source + data.target, for_all=True)
         source = cache.table(data.source.digests, data.source_labels)

@@ -3,32 +3,67 @@
 import keras
 import numpy as np
 import pytest
-from PIL import Image
 
 import keras_vda as vda
-from keras_vda.auto import pipeline
-from keras_vda.auto.candidates.base import Candidate
-from keras_vda.auto.confidence import (
-    COEFFICIENTS,
-)
+from keras_vda.auto import backbone
+from keras_vda.auto.candidates import CANDIDATES, probe
 from keras_vda.auto.decision import Decision
-from keras_vda.auto.pipeline import Auto
+from keras_vda.data.views import load_pixels
+from keras_vda.files import write_csv
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.experiment import Experiment
-from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import Settings
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
 
-pytestmark = [pytest.mark.once, pytest.mark.usefixtures("no_report")]
+pytestmark = pytest.mark.once
 
 
 @pytest.fixture
-def train(studio, tmp_path):
+def train(studio, tmp_path, no_report):
     def train(out="run", **changes):
         usual = {"out": tmp_path / out, "progress": vda.Progress(), "method": None}
         return vda.train(**studio | usual | changes)
 
     return train
+
+
+class Listener(vda.Progress):
+    def __init__(self):
+        self.heard = []
+
+    def note(self, message):
+        self.heard.append(message)
+
+    warn = note
+
+
+def test_real_photos_with_foreign_ones_among_them(data_dir, tmp_path):
+    def listing(domain, counts):
+        folder, file = data_dir / "office31" / domain / "images", tmp_path / f"{domain}.csv"
+        rows = [(f, c) for c, n in counts.items() for f in sorted((folder / c).iterdir())[::2][:n]]
+        write_csv(file, [("path", "label"), *rows])
+        return file
+
+    known = ["back_pack", "bike", "mug"]
+    source = listing("amazon", dict.fromkeys(known, 6))
+    target = listing("webcam", dict.fromkeys(known, 7) | {"keyboard": 9})
+    run = vda.train(source, target, out=tmp_path / "run", steps=200, progress=Listener())
+    metrics, auto = run.metrics, run.metrics["auto"]
+    assert run.config["backbone"] == backbone.FULL and auto["chosen"] == ["probe", "names"]
+    assert metrics["h_score"] > 90 and metrics["source_only_accuracy"] <= 70
+    assert auto["estimated_interval"][0] < metrics["target_accuracy"]
+    assert run.directory.classes.read_text().splitlines() == [*known, "(unknown)"]
+    (group,) = auto["unknown_groups"]
+    assert len(group) > 7 and all("keyboard" in name for name in group)
+    assert f"Group 1: {len(group)} images" in run.directory.report.read_text("utf-8")
+
+    rows = read_csv(run.directory.predictions)[::14]
+    pixels = load_pixels([tmp_path / row["path"] for row in rows], 224, "square")
+    probabilities = keras.saving.load_model(run.directory.model).predict_on_batch(pixels)
+    assert [run.class_names[i] for i in probabilities.argmax(1)] == [r["label"] for r in rows]
+    assert rows[-1]["label"] == "(unknown)"
+    confidences = [float(row["confidence"]) for row in rows]
+    np.testing.assert_allclose(probabilities.max(axis=1), confidences, atol=1e-4)
 
 
 def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_path):
@@ -38,17 +73,34 @@ def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_pa
     auto = run.metrics["auto"]
     assert (run.config["method"], run.metrics["target_accuracy"]) == ("auto", 100)
     assert auto["class_shares"] == {"blue": 0.5, "green": 0, "red": 0.5}
-    assert auto["classes_present"] == ["blue", "red"]
-    assert "2 of the 3 classes (blue, red)" in auto["text"] and not auto["outlines"]
+    assert auto["classes_present"] == ["blue", "red"] and "h_score" not in run.metrics
+    assert "2 of the 3 classes (blue, red)" in auto["text"] and "never checked" in auto["text"]
 
     stored = [float(row["confidence"]) for row in read_csv(run.directory.predictions)]
     assert 100 * np.mean(stored) == pytest.approx(auto["estimated_accuracy"], abs=0.1)
     np.testing.assert_allclose([p.confidence for p in run.predict(target)], stored, atol=1e-5)
 
-    for stage in ("mcc-strong", "auto"):
-        with pytest.raises(KeyboardInterrupt):
-            train(**run.config | {"progress": StopAt(stage, 15)})
+    with pytest.raises(KeyboardInterrupt):
+        train(**run.config | {"progress": StopAt("auto", 15)})
     assert_same_weights(run.model, train(**run.config).model)
+
+
+def test_a_class_that_the_source_lacks_is_unknown_unless_the_set_is_closed(train, tmp_path):
+    colors = COLORS | {"grey": (128, 128, 128)}
+    target = write_domain(tmp_path / "four", seed=1, count=12, colors=colors)
+    run = train("open", target=target, target_val=target, steps=60)
+    assert run.class_names == ["blue", "green", "red", "(unknown)"]
+    assert run.metrics["h_score"] == run.metrics["target_val"]["h_score"] == 100
+    with pytest.warns(UserWarning, match="the source lacks: grey"):
+        assert run.evaluate(target)["per_class"]["(unknown)"] == {"images": 12, "accuracy": 100}
+    with pytest.raises(vda.InputError, match="--closed-set"):
+        train("fixbi", target=target, method="fixbi", baseline=run.path)
+
+    closed = train("closed", target=target, closed_set=True)
+    assert closed.class_names == ["blue", "green", "red"]
+    assert (closed.metrics["h_score"], closed.metrics["target_accuracy"]) == (0, 75)
+    with pytest.warns(UserWarning, match="the source lacks: grey"):
+        assert closed.evaluate(target)["accuracy"] == 75
 
 
 def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
@@ -58,65 +110,23 @@ def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
     assert metrics["verdict"]["headline"] == "Adaptation changed no prediction."
 
 
-@pytest.mark.parametrize(("reason", "strays"), [("some classes", 6), ("poor features", 1)])
-def test_a_target_of_one_class_is_not_called_a_failure(reason, strays, studio, tmp_path):
-    target = write_domain(tmp_path / "one", 1, count=20, colors={"red": COLORS["red"]}) / "red"
-    task = Experiment(Settings(**studio | {"target": target}), vda.Progress()).task
-    after, before = np.eye(3)[[2] * 20], np.eye(3)[[2] * (20 - strays) + [0] * strays]
-    snapshots = [
-        Snapshot(each, each[:0], each[:0], {"neighbor_agreement": score})
-        for each, score in ((after, -np.inf), (before, 0.2))
-    ]
-    found = (np.arange(20), {}, [], after, np.zeros((20, len(COEFFICIENTS))))
-    for gain, result in ((0.3, "probably helped"), (-0.3, "unknown")):
-        decision = Decision(reason, 1, after[0] > 0, *found, coherence_gain=gain)
-        assert (
-            Outcome(task, *snapshots, None, [], decision).metrics()["verdict"]["result"] == result
-        )
-
-
-@pytest.mark.parametrize("turns", [0, 1])
-def test_hog_labels_shapes_that_the_backbone_confuses_unless_turned(turns, train, tmp_path):
-    def write_bars(side, seed, ink, turns=0):
-        rng = np.random.default_rng(seed)
-        for name, row in (("high", 3), ("middle", 7), ("low", 11)):
-            (tmp_path / side / name).mkdir(parents=True)
-            for i in range(12):
-                pixels = rng.normal(128, 4, (16, 16))
-                pixels[row : row + 2] += ink * rng.uniform(0.6, 1)
-                image = Image.fromarray(np.rot90(pixels, turns).astype("uint8"))
-                image.save(tmp_path / side / name / f"{i}.png")
-        return tmp_path / side
-
-    run = train(source=write_bars("bright", 0, 100), target=write_bars("dark", 1, -100, turns))
-    auto = run.metrics["auto"]
-    assert auto["outlines"] == ("HOG" in auto["text"]) == (not turns)
-    assert auto["candidate_accuracies"]["source-only"] < 60
-    assert turns or auto["candidate_accuracies"]["aligned"] == 100
-
-
-def test_without_a_shift_nothing_is_adapted(train, tmp_path):
-    sides = {s: write_domain(tmp_path / s, i, count=20) for i, s in enumerate(["source", "target"])}
-    run = train(**sides)
-    assert (run.metrics["auto"]["reason"], run.metrics["target_accuracy"]) == ("no shift", 100)
-    assert {row["stage"] for row in read_csv(run.directory.history)} == {"source-only", "auto"}
-
-
-def test_an_adaptation_that_scatters_similar_images_is_dropped(studio, tmp_path, monkeypatch):
-    def fit(runner, stage, *rest, real=Runner._fit):
-        trained = real(runner, stage, *rest)
-        if stage.method == "mcc":  # in its place, a head that reads the features' noise
-            head = trained.members[0].head
-            noise = [keras.layers.Dense(64), keras.layers.Activation(keras.ops.sin)]
-            noise[0].kernel_initializer = keras.initializers.RandomNormal(stddev=1e3, seed=0)
-            stack = [keras.Input(head.inputs[0].shape[1:]), *noise, keras.layers.Dense(3)]
-            trained.members[0] = trained.members[0]._replace(head=keras.Sequential(stack))
-        return trained
-
-    monkeypatch.setattr(Runner, "_fit", fit)
-    experiment = Experiment(Settings(**studio | {"method": "auto"}), vda.Progress())
-    decision = Auto(experiment.runner(lambda _, stage: tmp_path / f"{stage.name}.npz")).carry_out()
-    assert (decision.reason, decision.chosen) == ("adapting hurt", ["source-only", "aligned"])
+@pytest.mark.parametrize(
+    ("before", "sureness", "low", "result"),
+    [
+        ([0, 1, 2, 0, 1, 1], 0.95, 0.85, "probably helped"),
+        ([0, 1, 2, 0, 1, 1], 0.5, 0.4, "unknown"),
+        ([0, 1, 2, 0, 1, 1], 0.95, 0.0, "unknown"),  # the estimate was never checked
+        ([0, 0, 0, 0, 0, 1], 0.95, 0.85, "unknown"),  # the target may really be that uneven
+    ],
+)
+def test_helped_is_said_only_of_sure_changes(before, sureness, low, result, studio):
+    task = Experiment(
+        Settings(**studio | {"target": f"{studio['target']}/red"}), vda.Progress()
+    ).task
+    after = np.where(np.eye(3)[[0, 1, 2, 0, 1, 2]], sureness, (1 - sureness) / 2)
+    snapshots = [Snapshot(each, each[:0], each[:0]) for each in (after, np.eye(3)[before])]
+    decision = Decision(after, np.zeros(6, bool), {}, [], sureness, (low, 1), False, False)
+    assert Outcome(task, *snapshots, None, [], decision).metrics()["verdict"]["result"] == result
 
 
 @pytest.mark.slow
@@ -125,18 +135,36 @@ def test_one_target_image_and_a_trained_backbone(train, studio):
     assert [row["label"] for row in read_csv(run.directory.predictions)] == ["red"]
 
 
-def test_a_new_candidate_votes_and_is_reported(train, monkeypatch):
-    class Contrary(Candidate):
-        name, kind = "contrary", "aligned"
-
-        def predict(self, context):
-            return np.roll(context.unadapted, 1, axis=1)
-
-    usual = train("usual", steps=8).metrics["auto"]
-    monkeypatch.setattr(pipeline, "CANDIDATES", [*pipeline.CANDIDATES, Contrary()])
+def test_a_new_candidate_counts_and_is_reported(train, monkeypatch):
+    monkeypatch.setitem(CANDIDATES, "contrary", lambda p: 5 * np.roll(probe(p), 1, axis=1))
     auto = train(steps=8).metrics["auto"]
-    assert "contrary" in auto["chosen"] and auto["candidate_accuracies"]["contrary"] < 50
-    assert auto["estimated_accuracy"] < usual["estimated_accuracy"]
+    assert auto["chosen"] == ["probe", "contrary"]
+    assert auto["candidate_accuracies"] == {"probe": 100, "contrary": 0}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "chosen", "said"),
+    [
+        ((0, 1.5e9), backbone.FULL, "Downloading hf://google/siglip2-base-patch16-224 (1,500 MB)"),
+        ((0, None), backbone.QUICK, f"goes on with {backbone.QUICK}"),
+        ((None, 0), "siglip2-base", "goes on with siglip2-base"),
+    ],
+)
+def test_the_run_says_what_it_downloads_or_does_without(sizes, chosen, said, studio, monkeypatch):
+    monkeypatch.setattr(backbone, "bytes_to_download", lambda address: sizes["siglip" in address])
+    listener = Listener()
+    experiment = Experiment(Settings(source=studio["source"], target=studio["target"]), listener)
+    experiment.announce_costs()
+    assert experiment.plan.backbone == chosen and said in "\n".join(listener.heard)
+    assert listener.heard[-1].startswith("This takes about")
+
+
+def test_a_benchmarks_task_is_closed_unless_it_is_an_open_split():
+    def is_closed(**settings):
+        given = Settings(task="A-W", recipe="fast", backbone="resnet18", **settings)
+        return Experiment(given, vda.Progress()).draft.closed_set
+
+    assert is_closed() and is_closed(partial=True) and not is_closed(open_split="universal")
 
 
 def test_the_default_method_depends_on_nothing_else(train, studio):

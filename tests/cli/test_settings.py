@@ -122,15 +122,10 @@ def test_bad_files_are_named(name, text, tmp_path):
         read_settings(Settings, tmp_path / name)
 
 
-def test_another_method_does_not_inherit_autos_long_last_stage(read):
-    stored = plan("auto", "fast").config() | {"format_version": 1}
-    assert make_plan(read(stored, method="mcc")) == plan("mcc", "fast")
-
-
-@pytest.mark.parametrize("method", ["mcc", "fixbi"])
-def test_auto_keeps_its_long_last_stage_after_another_method(method, read):
-    stored = plan(method, "fast").config() | {"format_version": 1}
-    assert make_plan(read(stored, method="auto")) == plan("auto", "fast")
+@pytest.mark.parametrize(("old", "new"), [("auto", "mcc"), ("mcc", "auto"), ("fixbi", "auto")])
+def test_a_stored_run_with_another_method_gives_that_methods_plan(old, new, read):
+    stored = plan(old, "fast").config() | {"format_version": 1}
+    assert make_plan(read(stored, method=new)) == plan(new, "fast")
 
 
 def test_a_flag_reaches_the_same_stages_with_a_stored_run_as_without(read):

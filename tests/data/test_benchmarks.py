@@ -298,3 +298,13 @@ def test_the_real_lists_and_images(data_dir, lists, tmp_path):
     (art,) = BenchmarkFiles(OFFICE_HOME, tmp_path, print).read_task("C-A", partial=True).targets
     found = {path.relative_to(tmp_path / "officehome").as_posix() for path in art.paths}
     assert found == paths("officehome_art_partial.txt") and len(found) == 1089
+
+
+@pytest.mark.once
+@pytest.mark.parametrize(("split", "in_source"), [("open", 10), ("universal", 20)])
+def test_the_open_splits_of_office31(split, in_source, data_dir):
+    files = BenchmarkFiles(OFFICE31, data_dir, print)
+    (source,), (target,), _ = files.read_task("A-W", False, split)
+    known, shown = set(source.labels), set(target.labels)
+    assert (len(known), len(known & shown), len(shown - known)) == (in_source, 10, 11)
+    assert (min(shown - known), max(shown - known), len(target)) == ("pen", "trash_can", 564)

@@ -108,7 +108,7 @@ def task_of(tmp_path, source_names, target_names):
 def test_classes_are_matched_by_name(tmp_path):
     source = ["ant", "café", "polar_bear"]
     task = task_of(tmp_path, source, ["Polar Bear", unicodedata.normalize("NFD", "café"), "zebra"])
-    assert task.labels(task.targets)[::6].tolist() == [2, 1, -1]
+    assert task.labels(task.targets)[::6].tolist() == [2, 1, 3]
     assert "the source lacks: zebra" in task.warnings()[0]
 
 
@@ -153,3 +153,8 @@ def test_a_run_refuses_images_without_end(tmp_path):
     data = pytest.importorskip("tensorflow").data.Dataset.from_tensors(np.zeros((4, 4, 3)))
     with pytest.raises(InputError, match="repeat"):
         open_domain(data.repeat(), "x", tmp_path)
+
+
+def test_a_folder_of_unlabelled_images_is_no_unknown_class(tmp_path):
+    task = task_of(tmp_path, ["ant", "bee"], ["(Unknown)", "ant", "unlabelled", "wasp"])
+    assert task.labels(task.targets)[::6].tolist() == [2, 0, -1, 2]

@@ -56,7 +56,7 @@ def load(source, target=None, **more):
 
 
 def target_labels(task):
-    return [task.class_names[i] if i >= 0 else None for i in task.labels(task.targets)[::2]]
+    return [task.answers[i] if i >= 0 else None for i in task.labels(task.targets)[::2]]
 
 
 def warning(task, about):
@@ -148,7 +148,7 @@ def test_a_number_is_one_class_in_any_spelling(table, folders):
         (["1", "2"], [0, 1], None, ["1", "2"]),
         (["1", "2"], [1], None, ["2"]),
         (["1", "2"], [1, 2], None, ["1", "2"]),  # 2 is no number of the source's, but a name
-        (["cat", "dog"], [1, 0, 5], None, ["dog", "cat", None]),
+        (["cat", "dog"], [1, 0, 5], None, ["dog", "cat", "(unknown)"]),
         (["cat", "dog"], [0, 1], ["dog", "cat"], ["dog", "cat"]),
         (None, [0, 1], ["1", "2"], ["0", "1"]),
     ],

@@ -3,10 +3,13 @@ import json
 import keras
 import numpy as np
 import pytest
+from sklearn.preprocessing import normalize
 
 import keras_vda as vda
+from keras_vda.auto.backbone import embed_classes
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import load_backbone
+from keras_vda.networks.backbones import feature_widths
 from keras_vda.networks.positions import resample_table
 from tests.samples import assert_same_weights, tiny_backbone
 
@@ -91,3 +94,25 @@ def test_pretrained_features_tell_real_objects_apart(name, data_dir):
     features /= np.linalg.norm(features, axis=1, keepdims=True)
     nearest = (features @ features.T - np.eye(9)).argmax(1)
     assert (nearest // 3 == np.arange(9) // 3).sum() >= 8
+
+
+@pytest.mark.once
+def test_siglip_gives_what_transformers_gives(tmp_path):
+    """The expected values are every 128th of `SiglipModel`'s embeddings, in Transformers 5.27.1."""
+    image = load_backbone("siglip2-base").predict_on_batch(pixels(224)[:1])
+    expected = [0.0482, -0.4509, -0.3113, -0.4309, -0.0036, 0.0263]
+    np.testing.assert_allclose(image[0, ::128], expected, atol=2e-4)
+    expected = [0.2021, -0.5377, 0.1884, -0.2783, -0.1795, -0.7127]
+    for _ in range(2):  # the second comes from the cache
+        text = embed_classes(["Tomato_late_blight"], "siglip2-base", 768, tmp_path)
+        np.testing.assert_allclose(text[0, ::128], expected, atol=2e-4)
+
+
+@pytest.mark.once
+def test_joined_backbones_give_their_features_side_by_side():
+    joined = load_backbone("ResNet18+dinov2-small-patches", 42)
+    assert feature_widths(joined) == [512, 4 * 384, 384]
+    parts = np.split(joined.predict_on_batch(pixels(42)), [512, 2048], axis=1)
+    for part, name in zip(parts[::2], ("resnet18", "dinov2-small"), strict=True):
+        alone = load_backbone(name, 42).predict_on_batch(pixels(42))
+        np.testing.assert_allclose(normalize(part), normalize(alone), atol=1e-5)

@@ -79,6 +79,6 @@ def test_the_page_loads_in_a_browser_and_names_stay_text(studio, tmp_path):
     page = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
     assert f"<h1>{run.metrics['verdict']['headline']}</h1>" in page
     assert "<bdi>&lt;img src=x onerror=alert(1)&gt;</bdi>" in page and "&lt;b&gt;.jpg" in page
-    assert "What auto chose" in page
+    assert "What auto found" in page
     pictures = re.findall(r'<img src="(.{11})', page)
     assert set(pictures) == {"data:image/"} and len(pictures) >= 19

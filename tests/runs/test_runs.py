@@ -59,8 +59,9 @@ def test_a_run_ships_what_it_scored_and_resumes_exactly(train, studio, settings,
 
 
 @once
-def test_target_labels_and_file_formats_change_no_weight(train, studio, tmp_path):
-    train = partial(train, method="auto")  # MCC is among its stages
+@pytest.mark.parametrize("method", ["auto", "mcc"])
+def test_target_labels_and_file_formats_change_no_weight(method, train, studio, tmp_path):
+    train = partial(train, method=method)
     for i, path in enumerate(reversed(read_domain(studio["target"]).paths)):
         for folder in (tmp_path / "flat", tmp_path / "scrambled" / list(COLORS)[i % 3]):
             folder.mkdir(parents=True, exist_ok=True)

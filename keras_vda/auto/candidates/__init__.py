@@ -1,16 +1,15 @@
-"""The models whose predictions `auto` combines. A new one is a file and a line here."""
+"""The classifiers whose logits `auto` adds up. A new one is a file and a line here."""
 
-from keras_vda.auto.candidates.aligned import Aligned
-from keras_vda.auto.candidates.base import Candidate
-from keras_vda.auto.candidates.mcc import MCCHead, StrongMCCHead
-from keras_vda.auto.candidates.source_only import SourceOnly
+from collections.abc import Callable
+from typing import TypeAlias
 
-# In the order of training. Two heads of each strength: their mean is steadier than either.
-CANDIDATES: list[Candidate] = [
-    SourceOnly(),
-    Aligned(),
-    MCCHead("mcc", replica=0),
-    MCCHead("mcc-2", replica=1),
-    StrongMCCHead("mcc-strong", replica=2),
-    StrongMCCHead("mcc-strong-2", replica=3),
-]
+from keras_vda.auto.candidates.names import names
+from keras_vda.auto.candidates.probe import probe
+from keras_vda.auto.problem import Problem
+from keras_vda.common import Array
+
+# Gives the matrix from features to logits, or None if it has nothing to say. The larger its logits,
+# the more it counts.
+Candidate: TypeAlias = Callable[[Problem], Array | None]
+
+CANDIDATES: dict[str, Candidate] = {"probe": probe, "names": names}

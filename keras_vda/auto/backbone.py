@@ -1,0 +1,59 @@
+"""The backbone of `auto`: which one it takes, what that costs, and what it makes of words."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from keras_vda.common import Array
+from keras_vda.data.vectors import VectorFile
+from keras_vda.hardware import operations_per_second
+from keras_vda.networks.backbones import (
+    BACKBONES,
+    IMAGE_TEXT,
+    WITH_PATCHES,
+    image_text_model,
+    named_parts,
+)
+from keras_vda.networks.hub import bytes_to_download
+
+FULL, QUICK = f"dinov2-small+{IMAGE_TEXT}", WITH_PATCHES
+PROMPT = "this is a photo of {}."  # SigLIP 2's usual one
+OPERATIONS = {FULL: 47e9, QUICK: 12e9, IMAGE_TEXT: 35e9}  # for an image of 224 px, by their sizes
+
+
+def backbone_at_hand() -> str:
+    """The best whose weights are on this machine or can be downloaded."""
+    have = {name: bytes_to_download(BACKBONES[name]) is not None for name in (QUICK, IMAGE_TEXT)}
+    return QUICK if not have[IMAGE_TEXT] else FULL if have[QUICK] else IMAGE_TEXT
+
+
+def costs(backbone: str, image_size: int, images: int) -> list[str]:
+    """What will be downloaded, and how long the features will take."""
+    addresses = dict.fromkeys(BACKBONES[name] for name in named_parts(backbone))
+    sizes = {address: bytes_to_download(address) for address in addresses}
+    notes = [f"Downloading {each} ({n / 1e6:,.0f} MB), once" for each, n in sizes.items() if n]
+    if backbone in OPERATIONS:
+        operations = images * OPERATIONS[backbone] * (image_size / 224) ** 2
+        minutes = 1 + round(operations / operations_per_second() / 60)
+        notes.append(
+            f"This takes about {minutes} min, nearly all for features, which are then cached"
+            + f". --backbone {QUICK} takes a quarter of that" * (backbone == FULL and minutes > 4)
+        )
+    return notes
+
+
+def embed_classes(texts: Sequence[str], backbone: str, width: int, cache: Path) -> Array | None:
+    """Their embeddings, if the backbone has an image-text model. Each is computed only once."""
+    if IMAGE_TEXT not in named_parts(backbone):
+        return None
+    model, prompts = image_text_model(), [PROMPT.format(t.replace("_", " ")) for t in texts]
+    keys = {each: hashlib.sha256(each.encode(errors="replace")).digest() for each in prompts}
+    file = VectorFile(cache / f"texts-{model.folder.name}.sqlite", width)
+    found = dict(file.intact(list(keys.values())))
+    if new := {key: prompt for prompt, key in keys.items() if key not in found}:
+        vectors = model.embed(list(new.values()))
+        file.add(list(new), vectors)
+        found |= dict(zip(new, vectors, strict=True))
+    return np.stack([found[keys[prompt]] for prompt in prompts])

@@ -1,0 +1,66 @@
+"""Both domains' features, in the one space in which `auto` compares them."""
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Self
+
+import numpy as np
+from sklearn.preprocessing import normalize
+
+from keras_vda.common import Array
+
+
+class Problem(NamedTuple):
+    """The origin is the mean of the source's class centres.
+
+    Attributes:
+        centers: Of the source's classes.
+        blocks: The columns of each backbone. Each backbone's source features are equally spread.
+        names: For each class, the direction whose product with an image is their cosine in the
+            image-text model, less a constant. None without such a model.
+    """
+
+    source: Array
+    labels: Array
+    target: Array
+    centers: Array
+    blocks: list[slice]
+    names: Array | None
+
+    @classmethod
+    def of(
+        cls,
+        source: Array,
+        labels: Array,
+        target: Array,
+        widths: Sequence[int],
+        texts: Array | None = None,
+    ) -> Self:
+        """Every class must have a source image.
+
+        Args:
+            widths: Of each backbone's part of the features.
+            texts: The classes' embeddings, in the space of the last backbone.
+        """
+        blocks = [slice(*ends) for ends in pairwise(accumulate(widths, initial=0))]
+        source, target = (
+            np.hstack([normalize(rows[:, block].astype("float32")) for block in blocks])
+            for rows in (source, target)
+        )
+        spreads = [np.sqrt(len(blocks) * source[:, block].var(axis=0).sum()) for block in blocks]
+        scale = np.repeat(spreads, widths).clip(1e-6).astype("float32")
+        centers = class_means(source, labels)
+        source, target, centers = ((x - centers.mean(0)) / scale for x in (source, target, centers))
+        names = None
+        if texts is not None:
+            names = np.zeros_like(centers)
+            names[:, blocks[-1]] = normalize(texts) * scale[blocks[-1]]
+        return cls(source, labels, target, centers, blocks, names)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.centers)
+
+
+def class_means(rows: Array, labels: Array) -> Array:
+    return np.stack([rows[labels == each].mean(axis=0) for each in range(labels.max() + 1)])
