@@ -24,7 +24,13 @@ from keras_vda_launcher.spaces import Space
 # What `config.json` records besides settings.
 RECORDS = ("format_version", "versions", "data", "baseline_digest")
 # These are recorded when a run starts. They follow from its settings and data, and do not name it.
-DERIVED = ("backbone_digest", "architecture_digest", "pixel_scales", "class_numbers")
+DERIVED = (
+    "backbone_digest",
+    "architecture_digest",
+    "pixel_scales",
+    "class_numbers",
+    "unknown_images",
+)
 
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:

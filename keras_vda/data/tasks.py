@@ -129,6 +129,11 @@ class Task:
         return [name for domain in self.targets for name in domain.image_names]
 
     @property
+    def unknown_images(self) -> int:
+        """How many of those that are scored have a class that the source lacks."""
+        return int((self.labels([*self.targets, *self.validation]) == len(self.class_names)).sum())
+
+    @property
     def skipped(self) -> dict[str, str]:
         return {name: why for domain in self.domains for name, why in domain.skipped.items()}
 

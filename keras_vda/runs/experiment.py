@@ -152,6 +152,7 @@ class Experiment:
             "backbone_digest": self.backbone_digest,
             "pixel_scales": record_scales(self.task),
             "class_numbers": self.task.class_numbers,
+            "unknown_images": self.task.unknown_images,
         }
         if self.has_own_backbone:
             record["architecture_digest"] = architecture_digest(self.backbone)[:16]

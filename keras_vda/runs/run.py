@@ -124,7 +124,7 @@ class Run:
         # Numbers are the names themselves in a run that was trained on numbered labels.
         known = [name for name in self.class_names if name != UNKNOWN]
         numbered = all(name.isdecimal() for name in known)
-        with self._opened(labelled, root, None if numbered else known) as opened:
+        with self._opened(labelled, root, None if numbered else self.class_names) as opened:
             numbers = self.config.get("class_numbers", {})
             domains = [matched(domain, known, numbers) for domain in opened]
             for domain in domains:

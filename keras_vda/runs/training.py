@@ -114,6 +114,13 @@ def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:
             f"The images' range of values has changed since {directory.path} began, so it would "
             "misread them. Choose another --out, or add --overwrite."
         )
+    unknown = experiment.task.unknown_images
+    if directory.read_config().get("unknown_images", unknown) != unknown:
+        raise InputError(
+            f"The labels to score have changed since {directory.path} was finished. The model "
+            f"still holds: `keras-vda evaluate {directory.path} TARGET` scores it. Or add "
+            "--overwrite."
+        )
     if gone := directory.outdated_predictions(experiment.task.target_names):
         raise InputError(
             f"The target's images have been renamed since {directory.predictions} was written, "

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
@@ -41,12 +40,11 @@ class Trace(NamedTuple):
     predicted: Array  # (checkpoints, scored images)
     history: list[Config]
 
-    def accuracies(self, task: Task, rows: slice = slice(None)) -> Array:
-        """H-scores instead, if these images have both known and unknown classes."""
+    def accuracies(self, task: Task, rows: slice = slice(None), is_open: bool = False) -> Array:
+        """An open split is judged by its H-score."""
         labels, predicted = task.labels(task.targets)[rows], self.predicted[:, rows]
-        h_scores = [h_score(labels, each, task.answers) for each in predicted]
-        if None not in h_scores:
-            return np.array(h_scores)
+        if is_open:
+            return np.array([h_score(labels, each, task.class_names) for each in predicted])
         return np.array([task_accuracy(task, labels, each) for each in predicted])
 
     @property
@@ -131,10 +129,6 @@ class Grid:
 
     def _moment(self, checkpoint: Path, step: int) -> Path:
         return checkpoint.with_suffix("") / f"{step}.npz"
-
-
-def has_unknown(task: Task) -> bool:
-    return task.answers.index(UNKNOWN) in task.labels(task.targets)
 
 
 def study_folder(settings: Settings) -> Path:

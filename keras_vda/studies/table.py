@@ -5,12 +5,12 @@ from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from keras_vda.data.benchmarks import find_benchmark
-from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import write_atomically, write_csv
 from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.experiment import Experiment
 from keras_vda.studies import formats
-from keras_vda.studies.grid import Grid, Trace, has_unknown
+from keras_vda.studies.grid import Grid, Trace
 from keras_vda.studies.published import published
 from keras_vda.studies.sheet import Result, Sheet
 from keras_vda.studies.variants import SETS, plain
@@ -66,7 +66,7 @@ def make_table(
             except DivergedError:
                 progress.warn(f"{title}: the loss was not finite, so it has no figure.")
                 continue
-            own = list(_results(label, name, seed, trace, experiment.task))
+            own = list(_results(label, name, seed, trace, experiment))
             progress.note(f"{title}: {own[0].last:.1f} %")
             results += own
         plan, dataset = experiment.plan, experiment.request.dataset
@@ -75,9 +75,8 @@ def make_table(
             for label in variants
         }
         backbones = _backbones(backbone_of)
-        metric = " (H-score)" * has_unknown(experiment.task)
         sheet = Sheet(
-            f"{layout.title}{metric}: {plan.recipe} recipe, {backbones} at {plan.image_size} px",
+            f"{layout.title}: {plan.recipe} recipe, {backbones} at {plan.image_size} px",
             grid.score,
             list(papers),
             list(layout.tasks),
@@ -112,18 +111,24 @@ def _layout(settings: Settings, tasks: Sequence[str], scenario: str | None) -> L
     kind = ["multi-source"] * (len(sources) > 1) + ["multi-target"] * (len(targets) > 1)
     scenario = "-".join(kind + ["partial"] * partial + [*filter(None, [open_split])]) or "closed"
     title = f"{benchmark.title}, {scenario}" + " (mean of the classes)" * benchmark.by_class
+    title += " (H-score)" * bool(open_split)
     shared = Settings(dataset=benchmark.name, partial=partial, open_split=open_split)
+    if open_split and settings.from_run:  # a stored task's `closed_set` came with that task
+        shared = shared.changed(closed_set=False)
     return Layout(title, {name: shared.changed(task=name) for name in names}, scenario)
 
 
-def _results(label: str, name: str, seed: int, trace: Trace, task: Task) -> Iterator[Result]:
+def _results(
+    label: str, name: str, seed: int, trace: Trace, experiment: Experiment
+) -> Iterator[Result]:
     """For the whole target, and then for each of its domains if it has several."""
-    overall = trace.accuracies(task)
+    task, is_open = experiment.task, bool(experiment.request.open_split)
+    overall = trace.accuracies(task, is_open=is_open)
     checkpoints = [-1, trace.chosen, int(overall.argmax())]
     yield Result(label, name, "", seed, *overall[checkpoints].tolist())
     if len(task.targets) > 1:
         spans = pairwise(accumulate(map(len, task.targets), initial=0))
         for domain, span in zip(task.targets, spans, strict=True):
             if (task.labels([domain]) >= 0).any():
-                own = trace.accuracies(task, slice(*span))[checkpoints]
+                own = trace.accuracies(task, slice(*span), is_open)[checkpoints]
                 yield Result(label, name, domain.name, seed, *own.tolist())

@@ -93,6 +93,8 @@ def test_a_class_that_the_source_lacks_is_unknown_unless_the_set_is_closed(train
     assert run.metrics["h_score"] == run.metrics["target_val"]["h_score"] == 100
     with pytest.warns(UserWarning, match="the source lacks: grey"):
         assert run.evaluate(target)["per_class"]["(unknown)"] == {"images": 12, "accuracy": 100}
+    pixels = load_pixels([target / name / "0.png" for name in ("red", "grey")], 16, "square")
+    assert run.evaluate((pixels, np.array([2, 3])))["h_score"] == 100
     with pytest.raises(vda.InputError, match="--closed-set"):
         train("fixbi", target=target, method="fixbi", baseline=run.path)
 
@@ -101,6 +103,18 @@ def test_a_class_that_the_source_lacks_is_unknown_unless_the_set_is_closed(train
     assert (closed.metrics["h_score"], closed.metrics["target_accuracy"]) == (0, 75)
     with pytest.warns(UserWarning, match="the source lacks: grey"):
         assert closed.evaluate(target)["accuracy"] == 75
+
+
+def test_unlabelling_the_foreign_images_does_not_return_the_old_figures(train, studio, tmp_path):
+    def listing(label):
+        rows = [(f"{studio['target']}/{name}/0.png", name) for name in ("red", "blue")]
+        green = (f"{studio['target']}/green/0.png", label)
+        write_csv(tmp_path / "target.csv", [("path", "label"), *rows, green])
+        return tmp_path / "target.csv"
+
+    train(target=listing("zebra"), steps=2)
+    with pytest.raises(vda.InputError, match="labels to score have changed"):
+        train(target=listing(""), steps=2)
 
 
 def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
