@@ -38,7 +38,7 @@ def costs(backbone: str, image_size: int, images: int) -> list[str]:
         operations = images * OPERATIONS[backbone] * (image_size / 224) ** 2
         minutes = 1 + round(operations / operations_per_second() / 60)
         notes.append(
-            f"This takes about {minutes} min, nearly all for features, which are then cached"
+            f"This takes about {minutes} min, or far less if the features are cached"
             + f". --backbone {QUICK} takes a quarter of that" * (backbone == FULL and minutes > 4)
         )
     return notes

@@ -68,9 +68,13 @@ def _margins(logits: Array, labels: Array) -> Array:
 
 
 def likely_gain(before: Array, after: Array, doubt: float) -> float:
-    """The gain in accuracy that `after`'s probabilities imply, if each is off by `doubt`."""
+    """The gain in accuracy that `after`'s probabilities imply, if each is off by `doubt`.
+
+    A few changed images may all be wrong by chance, so their sampling error is taken off too.
+    """
     rows, old, new = np.arange(len(after)), before.argmax(axis=1), after.argmax(axis=1)
-    return float(((after[rows, new] - after[rows, old] - 2 * doubt) * (old != new)).mean())
+    leads = (after[rows, new] - after[rows, old] - 2 * doubt)[old != new]
+    return float((leads.sum() - np.sqrt(len(leads))) / len(after))
 
 
 def tempered(logits: Array, chances: Array) -> Array:

@@ -134,9 +134,11 @@ def test_the_range_covers_sampling_error_and_is_not_claimed_for_other_backbones(
 
 
 def test_a_gain_must_outlast_the_doubt():
-    before, after = np.eye(2)[[0, 0, 1, 1]], np.array([[0.9, 0.1], [0.2, 0.8]])[[0, 1, 1, 1]]
-    assert likely_gain(before, after, 0.1) == pytest.approx((0.8 - 0.2 - 0.2) / 4)
+    before = np.eye(2)[[0, 0, 1, 1] * 100]
+    after = np.array([[0.9, 0.1], [0.2, 0.8]])[[0, 1, 1, 1] * 100]
+    assert likely_gain(before, after, 0.1) == pytest.approx((100 * (0.8 - 0.2 - 0.2) - 10) / 400)
     assert likely_gain(before, after, 0.35) < 0
+    assert likely_gain(before[:8], after[:8], 0.1) < 0
 
 
 def test_temperatures_reach_the_confidence_and_keep_the_classes():

@@ -133,13 +133,12 @@ def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
         ([0, 0, 0, 0, 0, 1], 0.95, 0.85, "unknown"),  # the target may really be that uneven
     ],
 )
-def test_helped_is_said_only_of_sure_changes(before, sureness, low, result, studio):
-    task = Experiment(
-        Settings(**studio | {"target": f"{studio['target']}/red"}), vda.Progress()
-    ).task
-    after = np.where(np.eye(3)[[0, 1, 2, 0, 1, 2]], sureness, (1 - sureness) / 2)
-    snapshots = [Snapshot(each, each[:0], each[:0]) for each in (after, np.eye(3)[before])]
-    decision = Decision(after, np.zeros(6, bool), {}, [], sureness, (low, 1), False, False)
+def test_helped_is_said_only_of_sure_changes(before, sureness, low, result, studio, tmp_path):
+    target = write_domain(tmp_path / "one", count=60, colors={"red": COLORS["red"]}) / "red"
+    task = Experiment(Settings(**studio | {"target": target}), vda.Progress()).task
+    after = np.where(np.eye(3)[[0, 1, 2] * 20], sureness, (1 - sureness) / 2)
+    snapshots = [Snapshot(each, each[:0], each[:0]) for each in (after, np.eye(3)[before * 10])]
+    decision = Decision(after, np.zeros(60, bool), {}, [], sureness, (low, 1), False, False)
     assert Outcome(task, *snapshots, None, [], decision).metrics()["verdict"]["result"] == result
 
 
