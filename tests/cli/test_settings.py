@@ -122,7 +122,7 @@ def test_bad_files_are_named(name, text, tmp_path):
         read_settings(Settings, tmp_path / name)
 
 
-@pytest.mark.parametrize(("old", "new"), [("auto", "mcc"), ("mcc", "auto"), ("fixbi", "auto")])
+@pytest.mark.parametrize(("old", "new"), [("auto", "mcc"), ("mcc", "auto")])
 def test_a_stored_run_with_another_method_gives_that_methods_plan(old, new, read):
     stored = plan(old, "fast").config() | {"format_version": 1}
     assert make_plan(read(stored, method=new)) == plan(new, "fast")

@@ -70,7 +70,7 @@ def test_out_replaces_only_what_the_same_command_wrote(train):
 def test_a_table_leaves_files_of_its_names_alone(settings, tmp_path):
     Path("runs.csv").write_text("mine")
     with pytest.raises(vda.InputError, match=r"no study, but has runs\.csv"):
-        make_table(Settings(**settings | {"out": tmp_path}), [], vda.Progress())
+        make_table(Settings(**settings | {"out": tmp_path}), {}, vda.Progress())
     assert Path("runs.csv").read_text() == "mine"
 
 

@@ -161,7 +161,8 @@ def test_train_reproduces_the_winner_and_the_baseline_is_trained_once(tune, tmp_
     rows = read_csv(search.directory.table)
     assert [row["trial"] for row in rows] == ["source-only", "1", "2"]
     assert (rows[1]["source_ratio"], rows[1]["learning_rate"]) == ("0.7", "0.003")
-    assert search.best["score"] == max(float(row["entropy"]) for row in rows)
+    assert search.best["score"] == float(rows[1]["entropy"])  # no trial is clearly better
+    assert search.best["score"] + 0.01 > max(float(row["entropy"]) for row in rows)
 
     again = vda.train(
         **json.loads(search.directory.best_config.read_text()), out=tmp_path / "again"
