@@ -75,7 +75,7 @@ class Decision(NamedTuple):
         if self.interval == (0, 1):
             yield (
                 f"Estimated target accuracy: {min(estimate, 99)} %, but that is a guess: estimates "
-                "were never checked with this backbone."
+                "were never checked with this backbone, recipe and image size."
             )
         else:
             yield (

@@ -15,7 +15,7 @@ from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.networks.backbones import feature_widths, named_parts
 from keras_vda.selection.evidence import MAX_ROWS
 from keras_vda.training.inference import Predictor
-from keras_vda.training.plan import REFERENCE, StageSpec
+from keras_vda.training.plan import REFERENCE, Plan, StageSpec
 from keras_vda.training.runner import Runner
 
 AUTO = "auto"
@@ -26,7 +26,7 @@ AUTO_STAGES = [StageSpec(REFERENCE, REFERENCE), StageSpec(AUTO, REFERENCE, needs
 def run_auto(runner: Runner, calibration: Calibration | None = None) -> Decision:
     """Trains the plan's last stage. It sees no target label."""
     plan, predictor, data = runner.plan, runner.predictor, runner.predictor.data
-    calibration = calibration or Calibration.of("+".join(named_parts(plan.backbone)))
+    calibration = calibration or calibration_for(plan)
     closed_set = plan.closed_set or UNKNOWN in data.class_texts  # then the source teaches it
     decision = decide(problem_of(predictor), calibration, closed_set)
     decision = _with_every_class(decision, np.unique(data.source_labels), data.num_classes)
@@ -38,6 +38,13 @@ def run_auto(runner: Runner, calibration: Calibration | None = None) -> Decision
     last_layer = trained.members[0].head.layers[-1]
     last_layer.set_weights([weight / temperature for weight in last_layer.get_weights()])
     return decision
+
+
+def calibration_for(plan: Plan) -> Calibration:
+    """The estimate's error was measured on a frozen backbone's features of 224 px squares."""
+    calibration = Calibration.of("+".join(named_parts(plan.backbone)))
+    as_fitted = plan.stages[-1].frozen and (plan.image_size, plan.view) == (224, "square")
+    return calibration if as_fitted else calibration._replace(error=None)
 
 
 def examined(data: TrainingData) -> Images:

@@ -8,10 +8,12 @@ import keras_vda as vda
 from keras_vda.auto import backbone
 from keras_vda.auto.candidates import CANDIDATES, probe
 from keras_vda.auto.decision import Decision
+from keras_vda.auto.pipeline import calibration_for
 from keras_vda.data.views import load_pixels
 from keras_vda.files import write_csv
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.experiment import Experiment
+from keras_vda.runs.planning import make_plan
 from keras_vda_launcher.settings import Settings
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
 
@@ -170,6 +172,12 @@ def test_the_run_says_what_it_downloads_or_does_without(sizes, chosen, said, stu
     experiment.announce_costs()
     assert experiment.plan.backbone == chosen and said in "\n".join(listener.heard)
     assert listener.heard[-1].startswith("This takes about")
+
+
+@pytest.mark.parametrize("change", [{}, {"image_size": 96}, {"recipe": "finetune"}])
+def test_a_range_is_claimed_only_for_the_features_that_it_was_fitted_on(change):
+    plan = make_plan(Settings(backbone=backbone.FULL, **change))
+    assert (calibration_for(plan).error is None) == bool(change)
 
 
 def test_a_benchmarks_task_is_closed_unless_it_is_an_open_split():
