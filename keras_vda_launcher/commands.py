@@ -79,7 +79,7 @@ def search(space: Path | None, **given: Any) -> None:
     "--scenario", type=click.Choice(SCENARIOS), help="Its tasks are the columns. Default: closed."
 )
 @click.option("--seeds", type=COUNT, default=3, metavar="N", help="From --seed on. Default: 3.")
-@flags(Settings, without=("method", "task", "target_val", "overwrite"))
+@flags(Settings, without=("method", "task", "target_val", "target_labels", "overwrite"))
 def table(
     methods: tuple[str, ...],
     sets: tuple[str, ...],
@@ -104,7 +104,7 @@ def table(
 
 @main.command(cls=Command, context_settings=CONTEXT)
 @click.argument("names", nargs=-1, metavar="[FIGURE]...")
-@flags(Settings, without=("method", "target_val", "overwrite"))
+@flags(Settings, without=("method", "target_val", "target_labels", "overwrite"))
 def figures(names: tuple[str, ...], **given: Any) -> None:
     """Draw the papers' figures, or those named, into --out. See `keras-vda list`.
 

@@ -32,6 +32,8 @@ def _read_config(file: Path) -> Values:
     """A run's `config.json`, or hand-written JSON, TOML or YAML."""
     file = file / "config.json" if file.is_dir() else file
     settings = _normalized(_read(file, '{"method": "mcc"}'), file)
+    if "parent_digest" in settings:
+        raise InputError(f"{file} is from `keras-vda {settings['method']}`. Repeat that command.")
     for key in PATHS:
         if value := settings.get(key):
             paths = [
@@ -104,7 +106,7 @@ def _still_valid(config: Values, flags: Values) -> Values:
     if config.get("task") and {"source", "target", "open_split"} & flags.keys():
         dropped += ("closed_set",)  # it came with the task
     if {"task", "target"} & flags.keys():
-        dropped += ("target_val",)
+        dropped += ("target_val", "target_labels")
     return {key: value for key, value in config.items() if key not in dropped}
 
 

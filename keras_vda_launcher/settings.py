@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 
+from keras_vda_launcher.errors import InputError
 from keras_vda_launcher.fields import (
     LOWER_CASE,
     About,
@@ -30,6 +31,7 @@ DERIVED = (
     "pixel_scales",
     "class_numbers",
     "unknown_images",
+    "labelled_images",
 )
 
 
@@ -59,6 +61,15 @@ class DataSettings(Group, frozen=True):
             "A few labelled target images, used only to judge whether adaptation helped.",
             "DOMAIN",
             v1=True,
+            movable=True,
+            is_path=True,
+        ),
+    ] = []
+    target_labels: Annotated[
+        Domains,
+        About(
+            "Labelled target images to train on, such as the labels.csv of `keras-vda label`.",
+            "DOMAIN",
             movable=True,
             is_path=True,
         ),
@@ -276,6 +287,8 @@ class Settings(
     from_run: bool = False
 
     def __init__(self, **values: Any) -> None:
+        if "parent_digest" in values:
+            raise InputError(f"That run was made by `{values['method']}`. Repeat that command.")
         if "format_version" in values:
             values = {"from_run": True, "precision": "float32"} | migrated(values)
         values = {k: v for k, v in values.items() if k not in RECORDS + DERIVED}

@@ -72,6 +72,7 @@ def likely_gain(before: Array, after: Array, doubt: float) -> float:
 
     A few changed images may all be wrong by chance, so their sampling error is taken off too.
     """
+    after = np.pad(after, [(0, 0), (0, 1)])  # for an (unknown) that only `before` has
     rows, old, new = np.arange(len(after)), before.argmax(axis=1), after.argmax(axis=1)
     leads = (after[rows, new] - after[rows, old] - 2 * doubt)[old != new]
     return float((leads.sum() - np.sqrt(len(leads))) / len(after))

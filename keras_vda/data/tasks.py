@@ -6,17 +6,20 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data import diagnosis
+from keras_vda.data import diagnosis, target_labels
 from keras_vda.data.descriptions import read_descriptions
 from keras_vda.data.domains import UNLABELLED, Domain, class_names_of, why_unlabelled
 from keras_vda.data.images import ImagePath
 from keras_vda.data.matching import by_number, class_numbers_of, matched
 from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.errors import InputError, abridged
+
+LABELLED_SHARE = 1 / 3  # of the labelled images that training draws, for those of the target
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,13 @@ class Images:
 
 @dataclass(frozen=True)
 class TrainingData:
-    """All that training sees of a task. It has no place for target labels.
+    """All that training sees of a task. It has no place for the target's own labels.
 
     Images are sorted by content: in the order of their folders, a target's rows would depend on
     its labels.
+
+    Attributes:
+        labelled: The images of `target` that the user has labelled for training.
     """
 
     source: Images
@@ -48,8 +54,28 @@ class TrainingData:
     target: Images
     num_classes: int
     class_texts: Sequence[str] = ()  # each class's description, or else its name
+    labelled: Images = field(default_factory=lambda: Images([], []))
+    given_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
     held_out: Images = field(default_factory=lambda: Images([], []))
     held_out_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
+
+    def with_labelled_in_source(self) -> "TrainingData":
+        """They are repeated so as not to be swamped, though none outweighs a source class."""
+        if not (count := len(self.labelled)):
+            return self
+        wanted = len(self.source) * LABELLED_SHARE / (1 - LABELLED_SHARE) / count
+        repeats = max(1, round(min(wanted, len(self.source) / self.num_classes)))
+        rows = np.tile(np.arange(count), repeats)
+        labels = self.given_labels[rows]
+        if self.source_labels.ndim > 1:
+            labels = np.eye(self.num_classes, dtype="float32")[labels]
+        return replace(
+            self,
+            source=self.source + self.labelled.take(rows),
+            source_labels=np.concatenate([self.source_labels, labels]),
+            labelled=self.labelled.take([]),
+            given_labels=self.given_labels[:0],
+        )
 
     def holding_out(self, share: float) -> "TrainingData":
         """With that share of each source class set aside, though never its last image."""
@@ -66,6 +92,14 @@ class TrainingData:
         )
 
 
+class Classes(NamedTuple):
+    """Those of a finished run, for a task that goes on from it."""
+
+    names: list[str]
+    numbers: dict[str, str]  # as `class_numbers_of` gives them
+    learnt: frozenset[bytes]  # the digests of the target images that it had labels for
+
+
 class Task:
     """Checked domains with their classes matched by name.
 
@@ -76,8 +110,11 @@ class Task:
         train_splits: If given, these are adapted to, and `targets` are only scored.
         by_class: The task's accuracy is the mean of its classes' accuracies.
         descriptions: A file that says what the classes look like.
+        labelled: Target images with labels to train on. They are not scored.
+        classes: In place of those of the `sources`, which may then be none.
 
     Attributes:
+        new_classes: Those that only `labelled` has.
         answers: The class names and `UNKNOWN`. Labels and predictions are places in this list.
     """
 
@@ -89,10 +126,19 @@ class Task:
         train_splits: Sequence[Domain] = (),
         by_class: bool = False,
         descriptions: Path | None = None,
+        labelled: Sequence[Domain] = (),
+        classes: Classes | None = None,
     ) -> None:
-        self.class_numbers, self.by_class = class_numbers_of(sources), by_class
+        self.class_numbers = classes.numbers if classes else class_numbers_of(sources)
         self.sources = [by_number(domain, self.class_numbers) for domain in sources]
-        self.class_names = class_names_of(self.sources)
+        self.by_class, self.labelled = by_class, list(labelled)
+        known = classes.names if classes else class_names_of(self.sources)
+        self.new_classes = target_labels.new_classes(labelled, known)
+        self.class_names = known + self.new_classes
+        if self.new_classes and known[-1] == UNKNOWN:  # which stays the last
+            self.class_names = known[:-1] + self.new_classes + known[-1:]
+        self._given = target_labels.by_digest(labelled, self.class_names)
+        self._learnt = {*self._given, *(classes.learnt if classes else ())}
         self.answers = with_unknown(self.class_names)
         described = read_descriptions(descriptions, self.class_names) if descriptions else {}
         self.class_texts = [described.get(name, name) for name in self.class_names]
@@ -102,27 +148,43 @@ class Task:
         )
         for domain in self.validation:
             require_labels(domain, self.class_names)
-        present = set(self.labels(self.sources).tolist())
-        if len(present) < 2:
+        present = set(self._truth(self.sources).tolist())
+        if len(present) < 2 and not classes:
             unseen = [name for i, name in enumerate(self.class_names) if i not in present]
             raise InputError(f"The source has no image of the classes {abridged(unseen)}.")
 
     def labels(self, domains: Sequence[Domain]) -> Array:
+        """To score by. An image whose label was trained on has none."""
+        labels = self._truth(domains)
+        if self._learnt:
+            labels[[digest in self._learnt for digest in images_of(domains).digests]] = UNLABELLED
+        return labels
+
+    def _truth(self, domains: Sequence[Domain]) -> Array:
         places = [domain.truth(self.class_names) for domain in domains]
         return np.concatenate([np.empty(0, "int32"), *places])
 
     @cached_property
     def training_data(self) -> TrainingData:
         source, target = images_of(self.sources), images_of(self.adapted_to)
-        labels = self.labels(self.sources)
+        labels = self._truth(self.sources)
         order = sorted(range(len(source)), key=lambda i: (source.digests[i], labels[i]))
-        target = target.take(sorted(range(len(target)), key=target.digests.__getitem__))
-        texts = self.class_texts
-        return TrainingData(source.take(order), labels[order], target, len(texts), texts)
+        labelled, own = images_of(self.labelled), set(target.digests)
+        rows = {digest: row for row, digest in enumerate(labelled.digests)}
+        target += labelled.take(row for digest, row in rows.items() if digest not in own)
+        return TrainingData(
+            source.take(order),
+            labels[order],
+            target.take(sorted(range(len(target)), key=target.digests.__getitem__)),
+            len(self.class_texts),
+            self.class_texts,
+            labelled.take(rows[digest] for digest in sorted(rows)),
+            np.array([self._given[digest] for digest in sorted(rows)], "int32"),
+        )
 
     @property
     def domains(self) -> list[Domain]:
-        return [*self.sources, *self.adapted_to, *self.targets, *self.validation]
+        return [*self.sources, *self.adapted_to, *self.targets, *self.validation, *self.labelled]
 
     @property
     def target_names(self) -> list[str]:
@@ -147,8 +209,12 @@ class Task:
         scored = [*self.targets, *self.validation]
         # Format version 1 counts an image of no source class as unlabelled here.
         labels = [y for domain in scored for y in domain.indices(self.class_names).tolist()]
-        is_described = self.class_texts != self.class_names
-        return ({"descriptions_digest": _digest(self.class_texts)} if is_described else {}) | {
+        optional = {}
+        if self.class_texts != self.class_names:
+            optional["descriptions_digest"] = _digest(self.class_texts)
+        if self._given:
+            optional["labels_digest"] = _digest(sorted(self._given.items()))
+        return optional | {
             "classes": len(self.class_names),
             "source_images": len(data.source),
             "target_images": len(data.target),
@@ -165,7 +231,14 @@ class Task:
             found += diagnosis.how_read(domain, names)
         for domain in [*self.targets, *self.validation]:
             found += diagnosis.how_scored(domain, names)
-        found += diagnosis.class_sizes(data.source_labels, names, len(data.target))
+        if self.sources:
+            taught = [name for name in names if name not in self.new_classes]
+            labels = np.concatenate([domain.indices(taught) for domain in self.sources])
+            found += diagnosis.class_sizes(labels, taught, len(data.target))
+        found += target_labels.likely_slips(self.new_classes, names)
+        scored = [*self.targets, *self.validation]
+        if unscored := int((self._truth(scored) != self.labels(scored)).sum()):
+            found.append(f"{unscored} target images are not scored: their labels were trained on.")
         found += diagnosis.in_two_classes(self.domains, names)
         found += diagnosis.also_in_source(self.sources, self.adapted_to, "target")
         found += diagnosis.also_in_source(self.sources, self.validation, "--target-val")

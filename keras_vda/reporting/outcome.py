@@ -27,6 +27,7 @@ from keras_vda.selection.collapse import (
     has_narrowed,
     is_one_class,
 )
+from keras_vda.training.plan import REFERENCE
 
 SPREAD_VARIETY = 1.4  # times source-only's effective classes
 TELLING_DIFFERENCE = 0.01  # in the default score; `scripts/compare_scores.py` tests this limit
@@ -42,11 +43,13 @@ class Snapshot(NamedTuple):
 
 
 class Outcome:
-    """Compares the `adapted` model with the source-only `reference`.
+    """Compares the `adapted` model with the `reference`.
 
     Args:
         starting: The probabilities of the model that FixBi started from.
         decision: What `auto` chose.
+        compared_with: What to call the reference, such as "the old model", if it is not
+            source-only. Its figures then have the prefix `baseline_`.
 
     Attributes:
         before: The reference's probabilities for the target images.
@@ -62,9 +65,12 @@ class Outcome:
         starting: Array | None,
         history: list[Config],
         decision: Decision | None = None,
+        compared_with: str = REFERENCE,
     ) -> None:
         self.task, self.adapted, self.reference = task, adapted, reference
         self.starting, self.history, self.decision = starting, history, decision
+        self.compared_with = compared_with
+        self.prefix = "source_only_" if compared_with == REFERENCE else "baseline_"
         self.labels = task.labels(task.targets)
         self.names = task.target_names
         self.paths = [path for domain in task.targets for path in domain.scaled_paths]
@@ -93,7 +99,7 @@ class Outcome:
         before, after = self.before.argmax(1), self.after.argmax(1)
         figures, unadapted = (classification_figures(labels, p, names) for p in (after, before))
         for name, own in figures["per_class"].items():
-            own["source_only_accuracy"] = unadapted["per_class"][name]["accuracy"]
+            own[f"{self.prefix}accuracy"] = unadapted["per_class"][name]["accuracy"]
         baseline = None
         if self.starting is not None:
             baseline = task_accuracy(self.task, labels, self.starting[: len(labels)].argmax(1))
@@ -102,16 +108,16 @@ class Outcome:
         evidence = self.evidence() if self.task.validation else None
         return _with_h_score(labels, after, names) | {
             "target_accuracy": task_accuracy(self.task, labels, after),
-            "source_only_accuracy": task_accuracy(self.task, labels, before),
-            "baseline_accuracy": baseline,
+            **{"source_only_accuracy": None, "baseline_accuracy": baseline},
+            f"{self.prefix}accuracy": task_accuracy(self.task, labels, before),
             "metric": "mean_class_accuracy" if self.task.by_class else "overall_accuracy",
             "overall_accuracy": figures["accuracy"],
             "mean_class_accuracy": figures["mean_class_accuracy"],
             "verdict": self._verdict(),
             "auto": self._auto(self.decision) if self.decision else None,
-            "target_val": _compared(*evidence, names) if evidence else None,
+            "target_val": self._compared(*evidence) if evidence else None,
             "per_domain": {
-                domain.name: _compared(truth, old, new, names)
+                domain.name: self._compared(truth, old, new)
                 for domain, (truth, old, new) in zip(self.task.targets, by_domain, strict=True)
             },
             "per_class": figures["per_class"],
@@ -148,30 +154,38 @@ class Outcome:
             },
         }
 
+    def _compared(self, labels: Array, before: Array, after: Array) -> Config:
+        return _with_h_score(labels, after, self.task.class_names) | {
+            "images": len(labels),
+            "labelled": int((labels != UNLABELLED).sum()),
+            "accuracy": accuracy(labels, after),
+            f"{self.prefix}accuracy": accuracy(labels, before),
+        }
+
     def _labels_of(self, images: Images) -> Array:
         """The true labels of these of the images that were adapted to."""
         domains = self.task.adapted_to
         label_of = dict(zip(images_of(domains).digests, self.task.labels(domains), strict=True))
-        return np.array([label_of[digest] for digest in images.digests])
+        return np.array([label_of.get(digest, UNLABELLED) for digest in images.digests])
 
     def _scores(self) -> Config:
         """What can be said without labels."""
         scores = {
             "changed_share": (self.before.argmax(1) != self.after.argmax(1)).mean(),
             "mean_confidence": self.after.max(1).mean(),
-            "source_only_mean_confidence": self.before.max(1).mean(),
+            f"{self.prefix}mean_confidence": self.before.max(1).mean(),
             "effective_classes": effective_classes(self.after),
-            "source_only_effective_classes": effective_classes(self.before),
+            f"{self.prefix}effective_classes": effective_classes(self.before),
         }
         return (
             stored_scores(self.adapted.scores)
-            | stored_scores(self.reference.scores, "source_only_")
+            | stored_scores(self.reference.scores, self.prefix)
             | {name: round(float(value), 4) for name, value in scores.items()}
         )
 
     def _diagnostics(self) -> Config:
         data, found = self.task.training_data, {}
-        for prefix, snapshot in (("", self.adapted), ("source_only_", self.reference)):
+        for prefix, snapshot in (("", self.adapted), (self.prefix, self.reference)):
             source, target = snapshot.source_embedding, snapshot.target_embedding
             if min(len(source), len(target)) < diagnostics.FEWEST_ROWS:
                 break
@@ -215,7 +229,7 @@ class Outcome:
         if spread := self._spread():
             return [
                 f"Adaptation {spread}. That is right if the target has these classes in similar "
-                "numbers. If it does not, source-only may be the better model."
+                f"numbers. If it does not, {self.compared_with} may be the better model."
             ]
         return []
 
@@ -235,7 +249,8 @@ class Outcome:
         if gain.low > 0:
             result, headline = "helped", "Adaptation helped."
         elif gain.high < 0:
-            result, headline = "hurt", "Adaptation hurt: use --method source-only."
+            better = "--method " * (self.compared_with == REFERENCE) + self.compared_with
+            result, headline = "hurt", f"Adaptation hurt: use {better}."
         interval = {
             "gain": round(gain.points, 2),
             "interval": [round(gain.low, 2), round(gain.high, 2)],
@@ -249,7 +264,7 @@ class Outcome:
             detail = f"There are no target labels, but {collapse}. {advice}"
             return _verdict("collapsed", "Adaptation may have failed.", detail)
         if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():
-            detail = "It classifies the target just as source-only does."
+            detail = f"It classifies the target just as {self.compared_with} does."
             return _verdict("unknown", "Adaptation changed no prediction.", detail)
         gain, because = self._gain_without_labels()
         changed = f"It changed the class of {self._scores()['changed_share']:.0%} of the images"
@@ -293,12 +308,3 @@ def _verdict(result: str, headline: str, detail: str) -> Config:
 def _with_h_score(labels: Array, predicted: Array, class_names: list[str]) -> Config:
     score = h_score(labels, predicted, class_names)
     return {} if score is None else {"h_score": score}
-
-
-def _compared(labels: Array, before: Array, after: Array, class_names: list[str]) -> Config:
-    return _with_h_score(labels, after, class_names) | {
-        "images": len(labels),
-        "labelled": int((labels != UNLABELLED).sum()),
-        "accuracy": accuracy(labels, after),
-        "source_only_accuracy": accuracy(labels, before),
-    }

@@ -40,8 +40,8 @@ def render(template: str, **content: Any) -> str:
 
 
 def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
-    method, skipped = config["method"], outcome.task.skipped
-    snapshots = {"source-only": outcome.reference, method: outcome.adapted}
+    method, old, skipped = config["method"], outcome.compared_with, outcome.task.skipped
+    snapshots = {old: outcome.reference, method: outcome.adapted}
     mixing = [row for row in outcome.history if "threshold_sd" in row]
     # The top probability rounds to 1 long before the others vanish.
     blocks = np.array_split(outcome.after, 1 + outcome.after.size // BLOCK_ELEMENTS)
@@ -52,6 +52,8 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         metrics=metrics,
         config=config,
         adapted=outcome.is_adapted,
+        compared_with=old,
+        prefix=outcome.prefix,
         skipped=skipped,
         warnings=[text for text in metrics["warnings"] if not text.startswith("Skipped ")],
         sources=[domain.name for domain in outcome.task.sources],
@@ -62,11 +64,12 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         },
         threshold=picture(plots.threshold_curve(mixing)) if mixing else None,
         confidence=picture(
-            plots.confidence_histogram({method: outcome.after} | {"source-only": outcome.before})
+            plots.confidence_histogram({method: outcome.after} | {old: outcome.before})
         ),
         maps={
             name: picture(plots.domain_map(each.source_embedding, each.target_embedding))
             for name, each in snapshots.items()
+            if len(each.source_embedding)
         },
         scores=[name for name in SCORES if name in metrics["scores"]],
         default_score=DEFAULT_SCORE,
@@ -84,7 +87,7 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
 
 def _shares(outcome: Outcome) -> list[Config]:
     names, after = outcome.outputs, class_shares(outcome.after)
-    before = np.append(class_shares(outcome.before), 0)  # it never answers (unknown)
+    before = np.append(class_shares(outcome.before), 0)  # it may lack (unknown)
     widest = max(before.max(), after.max())
     return [
         {"name": name, "before": before[i], "after": after[i], "widest": widest}
@@ -106,7 +109,7 @@ def _labelled(outcome: Outcome, method: str) -> Config | None:
         "confusions": commonest_confusions(figures[1]["confusion"], names, limit=5),
         "matrices": {
             name: picture(plots.error_matrices({"": error_matrix(labels, predicted, len(names))}))
-            for name, predicted in {"source-only": before, method: after}.items()
+            for name, predicted in {outcome.compared_with: before, method: after}.items()
         },
     }
 

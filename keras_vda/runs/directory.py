@@ -2,18 +2,19 @@
 
 import csv
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from keras_vda.common import Config
 from keras_vda.errors import InputError
-from keras_vda.files import from_text
+from keras_vda.files import from_text, write_json
 from keras_vda.runs.owned import OwnedDirectory
 from keras_vda_launcher.settings import DERIVED, Settings, migrated
 
 FORMAT_VERSION = 1
 # An unfinished run may go on after its images have moved, or their labels have been mended.
-MOVABLE = (*Settings.names(lambda about: about.movable), "data.scoring_digest")
+MOVABLE = (*Settings.names(lambda about: about.movable), "data.scoring_digest", "parent")
 NOT_IDENTITY = Settings.names(lambda about: not about.identity)
 NEVER_COMPARED = ("versions", "format_version", *NOT_IDENTITY, *DERIVED)
 PREDICTION_COLUMNS = ("path", "label", "confidence")
@@ -22,9 +23,11 @@ DESCRIPTIONS = {
     "data.target_digest": "the target's images",
     "data.class_names_digest": "the class names",
     "data.descriptions_digest": "the classes' descriptions",
+    "data.labels_digest": "the labels of --target-labels",
     "data.scoring_digest": "the images or labels to score",
     "backbone_digest": "the backbone's weights",
     "baseline_digest": "the model of the --baseline run",
+    "parent_digest": "the model that it starts from",
 }
 READ_DIFFERENTLY = "(the release that began it read some files differently: see the changelog)"
 
@@ -80,6 +83,28 @@ class RunDirectory(OwnedDirectory):
                 + f"it as it began, give --config {self.config} and this --out alone."
             )
         return True
+
+    @contextmanager
+    def working(
+        self, config: Config, overwrite: bool, note: Callable[[str], None]
+    ) -> Iterator["RunDirectory | None"]:
+        """Where to write the run of `config`; None if another process has just finished it."""
+        with self.locked():
+            work = self
+            if self.holds(config, overwrite):
+                if self.finished:
+                    yield None
+                    return
+            elif self.config.exists():
+                note(f"The run in {self.path} stays whole until this one is finished")
+                work = self.replacement
+                if not is_begun_as(work.config, config):
+                    work.clear()
+            write_json(work.config, config)
+            yield work
+            work.remove(list(work.checkpoints.glob("*.npz")))
+            if work is not self:
+                self.adopt_replacement()
 
     def outdated_predictions(self, names: Sequence[str]) -> list[str]:
         """The images in `predictions.csv` that are none of these, from whatever folder."""

@@ -26,9 +26,9 @@ from keras_vda.networks.surgery import clone
 from keras_vda.runs.directory import FORMAT_VERSION
 from keras_vda.runs.planning import make_plan
 from keras_vda.runs.request import DataRequest
-from keras_vda.runs.run import Run, load_run
 from keras_vda.runs.scaling import record_scales
-from keras_vda.training.ensemble import Trained, first_member
+from keras_vda.runs.stored import StoredRun
+from keras_vda.training.ensemble import Trained, members_in
 from keras_vda.training.extraction import Extractor
 from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import EARLIER_RUN, Plan, Stage
@@ -82,7 +82,7 @@ class Experiment:
 
     def borrow_from(self, other: "Experiment") -> None:
         """Take over the images and the backbone that `other` has read, where they are the same."""
-        shared = ["task"] * (self.request == other.request)
+        shared = ["task"] * (self.request == other.request and not self.request.target_labels)
         if all(
             getattr(self.draft, k) == getattr(other.draft, k) for k in ("backbone", "image_size")
         ):
@@ -94,7 +94,7 @@ class Experiment:
         self.progress.note(_headline(self.draft))
         for warning in filter(None, [*self._warnings, unused_gpu()]):
             self.progress.warn(warning)
-        task = self.request.load(self.cache_dir, self.progress)
+        task = self.request.load(self.cache_dir, self.progress, self.draft.closed_set)
         _introduce(task, self.earlier, self.progress)
         return task
 
@@ -131,29 +131,21 @@ class Experiment:
         """Of this experiment's plan, or of a variant of it."""
         runner = Runner(plan or self.plan, self.predictor, checkpoint)
         if self.earlier:
-            members, frozen = [first_member(self.earlier.model)], self.plan.stages[-1].frozen
+            members, frozen = [members_in(self.earlier.model)[0]], self.plan.stages[-1].frozen
             runner.trained[EARLIER_RUN] = Trained(members, frozen)
         return runner
 
     def config(self, plan: Plan) -> Config:
         """The content of `config.json`, but for what is `derived`."""
-        backend = keras.backend.backend()
-        versions = {name: metadata.version(name) for name in ("keras-vda", "keras", "keras-hub")}
-        versions |= {backend: __import__(backend).__version__, "python": platform.python_version()}
         config = {"format_version": FORMAT_VERSION, **self.request.config(), **plan.config()}
-        config |= {"backend": backend, "data": self.task.summary(), "versions": versions}
+        config |= {"data": self.task.summary(), **versions()}
         if self.earlier and plan.baseline:
             config["baseline_digest"] = weights_digest(self.earlier.model)[:16]
         return plain(config)
 
     def derived(self) -> Config:
         """What a run records besides, for `predict` and for the command's repetition."""
-        record = {
-            "backbone_digest": self.backbone_digest,
-            "pixel_scales": record_scales(self.task),
-            "class_numbers": self.task.class_numbers,
-            "unknown_images": self.task.unknown_images,
-        }
+        record = {"backbone_digest": self.backbone_digest, **records(self.task)}
         if self.has_own_backbone:
             record["architecture_digest"] = architecture_digest(self.backbone)[:16]
         return plain(record)
@@ -164,21 +156,44 @@ class Experiment:
         return self.given_backbone is not None or (path.is_absolute() and path.exists())
 
 
+def versions() -> Config:
+    backend = keras.backend.backend()
+    found = {name: metadata.version(name) for name in ("keras-vda", "keras", "keras-hub")}
+    found |= {backend: __import__(backend).__version__, "python": platform.python_version()}
+    return {"backend": backend, "versions": found}
+
+
+def records(task: Task) -> Config:
+    """What a finished run must know of its task."""
+    labelled = [
+        {"path": str(path.absolute()), "label": task.class_names[label], "digest": digest.hex()}
+        for domain in task.labelled
+        for path, label, digest in zip(
+            domain.paths, domain.indices(task.class_names), domain.digests, strict=True
+        )
+    ]
+    return ({"labelled_images": labelled} if labelled else {}) | {
+        "pixel_scales": record_scales(task),
+        "class_numbers": task.class_numbers,
+        "unknown_images": task.unknown_images,
+    }
+
+
 def plain(content: Any) -> Any:
     """As it would come back from a JSON file."""
     return json.loads(json.dumps(content, default=lambda number: number.item()))
 
 
-def _earlier_run(settings: Settings) -> Run | None:
+def _earlier_run(settings: Settings) -> StoredRun | None:
     baseline = settings.baseline
     if not baseline or is_method(baseline):
         return None
     if not Path(baseline).expanduser().is_dir():
         raise InputError(f"--baseline {baseline} is neither a run directory nor a method like mcc.")
-    return load_run(baseline)
+    return StoredRun(baseline)
 
 
-def _like_earlier(settings: Settings, run: Run) -> Settings:
+def _like_earlier(settings: Settings, run: StoredRun) -> Settings:
     """With the network of the run that this one starts from."""
     names = Settings.names(lambda about: about.inherited)
     network = Settings(**{key: run.config.get(key) for key in names})
@@ -220,14 +235,18 @@ def _headline(plan: Plan) -> str:
     )
 
 
-def _introduce(task: Task, earlier: Run | None, progress: Progress) -> None:
+def _introduce(task: Task, earlier: StoredRun | None, progress: Progress) -> None:
     data = task.training_data
     progress.note(
         f"{len(data.source)} source images in {data.num_classes} classes, "
         f"{len(data.target)} target images"
+        + f", {len(data.labelled)} of them labelled"
+        * bool(data.labelled)
     )
     for warning in task.warnings():
         progress.warn(warning)
+    if new := task.new_classes:
+        progress.note(f"The labels add the classes {abridged(new)}")
     if earlier and earlier.class_names == task.answers != task.class_names:
         raise InputError(f"The --baseline run answers {UNKNOWN}. Train it with --closed-set.")
     if earlier and earlier.class_names != task.class_names:

@@ -1,6 +1,7 @@
 """Checks what the user asked for, and finds the data that it names."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,11 @@ from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
 from keras_vda.data.benchmarks import Benchmark, find_benchmark
 from keras_vda.data.domains import Domain, checked
 from keras_vda.data.matching import renamed
+from keras_vda.data.names import UNKNOWN
+from keras_vda.data.scales import Scales
 from keras_vda.data.storing import open_domain
-from keras_vda.data.tasks import Task
+from keras_vda.data.target_labels import filled_in
+from keras_vda.data.tasks import Classes, Task
 from keras_vda.data.tfds import TFDS_PREFIX
 from keras_vda.errors import InputError
 from keras_vda.hardware import has_accelerator
@@ -63,18 +67,35 @@ class DataRequest(DataSettings, frozen=True):
     def default_recipe(self) -> str:
         return "paper" if self.task and has_accelerator() else "fast"
 
-    def load(self, cache_dir: Path, progress: Progress) -> Task:
+    def load(
+        self,
+        cache_dir: Path,
+        progress: Progress,
+        closed_set: bool = False,
+        classes: Classes | None = None,
+        usual_scales: Sequence[Scales] = (),
+    ) -> Task:
+        """`classes` and `usual_scales` are those of the run that the task goes on from, if any."""
         benchmark = find_benchmark(self.dataset) if self.dataset else None
         if benchmark:
             sources, targets, tests = self._read_benchmark(benchmark, cache_dir, progress)
         else:
             sources = self._opened(self.source, "source", cache_dir)
-            targets, tests = self._opened(self.target, "target", cache_dir, sources[0]), []
-        validation = self._opened(self.target_val, "target_val", cache_dir, sources[0])
+        order = classes.names if classes else sources[0].class_order
+        if classes and all(name.isdecimal() for name in classes.names if name != UNKNOWN):
+            order = None  # the numbers are the names
+        if not benchmark:
+            targets, tests = self._opened(self.target, "target", cache_dir, order), []
+        validation = self._opened(self.target_val, "target_val", cache_dir, order)
         descriptions = Path(self.descriptions).expanduser() if self.descriptions else None
         # Refuse wrong classes before decoding images.
-        Task(sources, tests or targets, validation, descriptions=descriptions)
-        total, done = sum(map(len, (*sources, *targets, *tests, *validation))), 0
+        draft = Task(sources, tests or targets, classes=classes)
+        labelled = [
+            filled_in(domain, draft.class_names, draft.class_numbers, closed_set)
+            for domain in self._opened(self.target_labels, "target_labels", cache_dir, order)
+        ]
+        Task(sources, [], validation, labelled=labelled, descriptions=descriptions, classes=classes)
+        total, done = sum(map(len, (*sources, *targets, *tests, *validation, *labelled))), 0
 
         def count(images: int) -> None:
             nonlocal done
@@ -82,22 +103,25 @@ class DataRequest(DataSettings, frozen=True):
             progress.advance("checking images", done, total)
 
         sources = [checked(domain, self.strict, count) for domain in sources]
-        related = [domain.scales for domain in sources]
+        related = [domain.scales for domain in sources] or usual_scales
         targets = [checked(domain, self.strict, count, related=related) for domain in targets]
         scales = [domain.scales for domain in targets]
-        tests, validation = (
+        tests, validation, labelled = (
             [checked(domain, self.strict, count, scales) for domain in side]
-            for side in (tests, validation)
+            for side in (tests, validation, labelled)
         )
         by_class = bool(benchmark and benchmark.by_class)
         train_splits = targets if tests else []
-        return Task(sources, tests or targets, validation, train_splits, by_class, descriptions)
+        scored = tests or targets
+        return Task(
+            sources, scored, validation, train_splits, by_class, descriptions, labelled, classes
+        )
 
     def _opened(
-        self, side: list[Any], name: str, cache_dir: Path, source: Domain | None = None
+        self, side: list[Any], name: str, cache_dir: Path, order: list[str] | None = None
     ) -> list[Domain]:
-        """Bare indices count in the order of `class_names`, or else of the `source`."""
-        order, domains = self.class_names or (source.class_order if source else None), []
+        """Bare indices count in the order of `class_names`, or else in `order`."""
+        order, domains = self.class_names or order, []
         for number, data in enumerate(side, 1):
             title = name if len(side) == 1 else f"{name}{number}"
             domain = open_domain(data, title, cache_dir, self.root, order)

@@ -4,11 +4,9 @@ import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 from PIL import Image
 
@@ -29,9 +27,9 @@ from keras_vda.data.views import FIXED_VIEWS
 from keras_vda.errors import InputError, abridged, check_count, check_number
 from keras_vda.hardware import images_at_once
 from keras_vda.reporting.metrics import classification_figures
-from keras_vda.runs.directory import RunDirectory, read_json
 from keras_vda.runs.export import Export, export_model
 from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
+from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import Progress, WarningProgress
 from keras_vda_launcher.fields import as_list
 
@@ -43,30 +41,8 @@ class Prediction(NamedTuple):
     top: list[tuple[str, float]]  # the `top_k` likeliest classes, with their probabilities
 
 
-class Run:
-    """What `train` and `load_run` return. It needs neither the network nor the training images.
-
-    Attributes:
-        path: The run directory.
-        config: The content of `config.json`.
-        metrics: The content of `metrics.json`.
-        class_names: In the order of the model's outputs.
-    """
-
-    def __init__(self, directory: RunDirectory) -> None:
-        self.directory, self.path = directory, directory.path
-        self.config = directory.read_config()
-        self.metrics = read_json(directory.metrics)
-        self.class_names: list[str] = self.metrics["classes"]
-
-    @cached_property
-    def model(self) -> keras.Model:
-        """Resized RGB pixels in 0–255 in, class probabilities out."""
-        try:
-            return keras.saving.load_model(self.directory.model, compile=False)
-        except Exception as error:  # zip, HDF5 and Keras each have their own
-            reason = str(error).strip().partition("\n")[0]
-            raise InputError(f"Cannot load {self.directory.model}: {reason:.300}") from error
+class Run(StoredRun):
+    """What `train` and `load_run` return. It predicts without the network or its own images."""
 
     def predict(
         self, images: Any, top_k: int = 1, min_confidence: float = 0.0, **options: Any
@@ -211,18 +187,7 @@ class Run:
 
 def load_run(path: str | os.PathLike[str]) -> Run:
     """Open the run directory that `train` wrote, or the best run of a search."""
-    directory = RunDirectory(Path(path).expanduser())
-    directory.recover()
-    if (directory.path / "search.json").exists():
-        directory = RunDirectory(directory.path / "best")
-        directory.recover()
-        if not directory.finished:
-            raise InputError(f"The search in {path} is not finished. Repeat its command.")
-    if not directory.config.exists():
-        raise InputError(f"{path} is not a run directory: it has no config.json.")
-    if not directory.finished:
-        raise InputError(f"The run in {path} is not finished. Repeat its command to finish it.")
-    return Run(directory)
+    return Run(path)
 
 
 def _as_domain(images: Any) -> Any:

@@ -34,19 +34,19 @@ def scaled_like(config: Config, domains: Sequence[Domain]) -> list[Domain]:
     Where the run has none, each domain gets its own, and images given one by one share one.
     """
     loose = [domain for domain in domains if len(domain) == 1 and not _own_entries(config, domain)]
-    shared = measure_scales([domain.paths[0] for domain in loose], _usual_scales(config))
+    shared = measure_scales([domain.paths[0] for domain in loose], usual_scales(config))
     is_loose = set(map(id, loose))
     return [
         replace(domain, scales=shared)
         if id(domain) in is_loose
-        else scaled(domain, _scales(_own_entries(config, domain)) or _usual_scales(config))
+        else scaled(domain, _scales(_own_entries(config, domain)) or usual_scales(config))
         for domain in domains
     ]
 
 
 def new_scales(config: Config, domains: Sequence[Domain]) -> list[str]:
     """A warning for each scale that the run did not give, since it depends on the batch."""
-    known = {*deep_types(config), *(kind for each in _usual_scales(config) for kind in each)}
+    known = {*deep_types(config), *(kind for each in usual_scales(config) for kind in each)}
     found = {each for domain in domains for each in domain.scales.items() if each[0] not in known}
     return [
         f"The run has seen no {kind} pixels, so these images gave their own scale: {scale}."
@@ -60,7 +60,7 @@ def _own_entries(config: Config, domain: Domain) -> list[Config]:
     return [entry for entry in entries if place and Path(place).is_relative_to(entry["domain"])]
 
 
-def _usual_scales(config: Config) -> list[Scales]:
+def usual_scales(config: Config) -> list[Scales]:
     if "pixel_scales" not in config:
         return [FULL_RANGE]
     entries = config["pixel_scales"]

@@ -11,8 +11,7 @@ from keras_vda.common import Config
 from keras_vda.distribution.cluster import active_cluster, open_cluster
 from keras_vda.distribution.feeding import check_divisible, refuse_distributed_torch
 from keras_vda.errors import InputError
-from keras_vda.files import write_json
-from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory, is_begun_as
+from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.run import Run, load_run
@@ -82,22 +81,11 @@ def carry_out(
     progress.note(f"Writing to {out}")
     experiment.announce_costs()
     config |= experiment.derived()
-    with directory.locked():
-        work = directory
-        if directory.holds(config, overwrite):
-            if directory.finished:
-                return load_run(out)
-            _check_backbone(experiment, directory)
-        elif directory.config.exists():
-            progress.note(f"The run in {out} stays whole until this one is finished")
-            work = directory.replacement
-            if not is_begun_as(work.config, config):
-                work.clear()
-        write_json(work.config, config)
-        execute(experiment, plan, work, tensorboard, shared_checkpoints)
-        work.remove(list(work.checkpoints.glob("*.npz")))
-        if work is not directory:
-            directory.adopt_replacement()
+    if directory.holds(config, overwrite):
+        _check_backbone(experiment, directory)
+    with directory.working(config, overwrite, progress.note) as work:
+        if work:
+            execute(experiment, plan, work, tensorboard, shared_checkpoints)
     return load_run(out)
 
 

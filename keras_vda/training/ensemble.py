@@ -50,6 +50,10 @@ def assemble(members: list[Member], image_size: int) -> keras.Model:
     return keras.Model(pixels, votes[0], name="classifier")
 
 
-def first_member(model: keras.Model) -> Member:
-    """The first backbone and head of an assembled model."""
-    return Member(model.get_layer("backbone"), model.get_layer("head"))
+def members_in(model: keras.Model) -> list[Member]:
+    """The backbones and heads of an assembled model."""
+    layers, members = {layer.name: layer for layer in model.layers}, []
+    for name in sorted(name for name in layers if name.startswith("head")):
+        backbone = layers.get(name.replace("head", "backbone"), layers["backbone"])
+        members.append(Member(backbone, layers[name]))
+    return members

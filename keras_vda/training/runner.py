@@ -60,7 +60,7 @@ class Runner:
         return replace(self, plan=plan, trained=shared)
 
     def _fit(self, stage: Stage, start: Member | None, predictor: Predictor) -> Trained:
-        extractor, data = predictor.extractor, predictor.data
+        extractor, data = predictor.extractor, predictor.data.with_labelled_in_source()
         backbone = start.backbone if start else extractor.pretrained
         keras.utils.set_random_seed(self.plan.seed)
         method = stage.build_method(_network(stage, backbone, start, predictor))
@@ -70,7 +70,8 @@ class Runner:
             return predictor.evidence(trained).scores([score])[score]
 
         show = self.watch and partial(self.watch, stage, predictor, trained)
-        pairs, checkpoint = _pairs(stage, backbone, predictor), self.checkpoint(self.plan, stage)
+        pairs = _pairs(stage, backbone, predictor.on(data))
+        checkpoint = self.checkpoint(self.plan, stage)
         fit = StageFit(stage, method, pairs, checkpoint, extractor.progress, judge, show)
         restored = fit.step
         if 0 < restored < stage.steps:

@@ -1,0 +1,62 @@
+"""The labels that the user hands over for training, with `--target-labels`."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from keras_vda.data.domains import Domain, why_unlabelled
+from keras_vda.data.matching import matched
+from keras_vda.data.names import UNKNOWN, class_key
+from keras_vda.errors import InputError
+
+MISSPELT = 0.8  # difflib's ratio: one letter in five
+
+
+def filled_in(
+    domain: Domain, class_names: Sequence[str], class_numbers: dict[str, str], closed_set: bool
+) -> Domain:
+    """Only the rows that have a label."""
+    keys = set(map(class_key, class_names))
+    if domain.numbers and all(class_key(n) in keys for n in domain.numbers if n):
+        # The numbers are the classes, whatever folders their images are in.
+        domain = replace(domain, labels=domain.numbers, numbers=None)
+    domain = matched(domain, class_names, class_numbers)
+    if not any(domain.labels):
+        advice = why_unlabelled(domain) if domain.columns or domain.labels_are_folders else ""
+        advice = advice or "Fill in its column `label`, or give the file that label.html saved."
+        raise InputError(f"{domain.name} has no labels. {advice}")
+    dropped = {""} | ({UNKNOWN} - keys if closed_set else set())
+    rows = [i for i, label in enumerate(domain.labels) if class_key(label or "") not in dropped]
+    if unused := sum(map(bool, domain.labels)) - len(rows):
+        if not rows:
+            raise InputError(f"All labels of {domain.name} are {UNKNOWN}, but the set is closed.")
+        remark = f"The set is closed, so {unused} labels {UNKNOWN} of {domain.name} are not used."
+        domain = replace(domain, remarks=[*domain.remarks, remark])
+    return domain.subset(rows)
+
+
+def new_classes(labelled: Sequence[Domain], class_names: Sequence[str]) -> list[str]:
+    """Each in one of its spellings, with `UNKNOWN` last."""
+    names = sorted(name for domain in labelled for name in domain.unknown_classes(class_names))
+    spellings = {class_key(name): name for name in names}
+    has_unknown = spellings.pop(UNKNOWN, None) is not None
+    return sorted(spellings.values()) + [UNKNOWN] * has_unknown
+
+
+def by_digest(labelled: Sequence[Domain], class_names: Sequence[str]) -> dict[bytes, int]:
+    """Each picture's class. Several rounds may label it, but only alike."""
+    found: dict[bytes, int] = {}
+    for domain in labelled:
+        labels = domain.indices(class_names).tolist()
+        for digest, label, name in zip(domain.digests, labels, domain.image_names, strict=False):
+            if found.setdefault(digest, label) != label:
+                both = f"{class_names[found[digest]]!r} and {class_names[label]!r}"
+                raise InputError(f"The picture {name} has the labels {both}. Keep one.")
+    return found
+
+
+def likely_slips(new: Sequence[str], class_names: Sequence[str]) -> Iterator[str]:
+    for name in new:
+        others = {class_key(each): each for each in class_names if each != name}
+        for key in difflib.get_close_matches(class_key(name), others, 1, MISSPELT):
+            yield f"The label {name!r} adds a class. If it means {others[key]!r}, spell it so."

@@ -1,0 +1,124 @@
+"""What `label`, `adapt` and `distill` need of the run that they start from."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from keras_vda.common import Config
+from keras_vda.data.features import FeatureStore
+from keras_vda.data.tasks import Classes, Task
+from keras_vda.errors import InputError
+from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
+from keras_vda.runs.experiment import plain, records, versions
+from keras_vda.runs.planning import make_plan
+from keras_vda.runs.request import IN_MEMORY, DataRequest
+from keras_vda.runs.scaling import usual_scales
+from keras_vda.runs.stored import StoredRun
+from keras_vda.training.ensemble import Trained, members_in
+from keras_vda.training.extraction import Extractor
+from keras_vda.training.inference import Predictor
+from keras_vda.training.plan import Plan
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.locations import cache_folder
+from keras_vda_launcher.settings import Settings
+
+ORIGIN = ("source", "target", "root", "task", "partial", "open_split", "dataset", "data_dir")
+
+
+class Parent:
+    """A finished run, which is only read."""
+
+    def __init__(
+        self, run: StoredRun, cache_dir: str | os.PathLike[str] | None, progress: Progress
+    ) -> None:
+        self.run, self.cache_dir, self.progress = run, cache_folder(cache_dir), progress
+        self.features = FeatureStore(self.cache_dir / "features")
+
+    @cached_property
+    def trained(self) -> Trained:
+        """Its backbones will not change again, so their features go through the cache."""
+        return Trained(members_in(self.run.model), frozen=True)
+
+    def plan(self, **settings: Any) -> Plan:
+        """With the run's network, unless `settings` say otherwise."""
+        network = Settings.names(lambda about: about.inherited)
+        return make_plan(Settings(**{key: self.run.config.get(key) for key in network} | settings))
+
+    def predictor(self, task: Task, plan: Plan | None = None) -> Predictor:
+        backbone = self.trained.members[0].backbone
+        extractor = Extractor(plan or self.plan(), backbone, self.features, self.progress)
+        return Predictor(extractor, task.training_data)
+
+    def request(self, target: Any = None) -> DataRequest:
+        """The run's own images, or another target. The source is left out if it is gone."""
+        own = DataRequest(**{key: value for key, value in self.run.config.items() if key in ORIGIN})
+        if target is not None:
+            own = DataRequest(source=own.source, target=target, root=own.root)
+        elif gone := [each for each in own.target if _is_gone(each)]:
+            place = "was in memory" if gone[0] == IN_MEMORY else f"is not at {gone[0]} any more"
+            raise InputError(f"The run's target {place}. Give its images as --target.")
+        return own.without("source") if any(map(_is_gone, own.source)) else own
+
+    def task(self, request: DataRequest, closed_set: bool = False) -> Task:
+        """With the run's classes. What its user labelled is not scored."""
+        config, outputs = self.run.config, self.run.class_names
+        # An (unknown) that `auto` added is none of the task's classes.
+        names = outputs[: config["data"]["classes"]]
+        classes = Classes(names, config.get("class_numbers", {}), frozenset(self.run.given_labels))
+        task = request.load(
+            self.cache_dir, self.progress, closed_set, classes, usual_scales(self.run.config)
+        )
+        for warning in task.warnings():
+            self.progress.warn(warning)
+        return task
+
+    def config(self, method: str, request: DataRequest, task: Task, plan: Plan) -> Config:
+        """The `config.json` of a run that `method` makes of this one."""
+        with self.run.directory.model.open("rb") as file:
+            digest = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+        config = {"format_version": FORMAT_VERSION, **request.config(), **plan.config()}
+        config |= {
+            "method": method,
+            "parent": str(self.run.path.resolve()),
+            "parent_digest": digest,
+        }
+        config |= {"data": task.summary(), **versions(), **records(task)}
+        # The parent's labelled images have shaped this model too.
+        both = self.run.config.get("labelled_images", []) + config.pop("labelled_images", [])
+        labelled = list({each["digest"]: each for each in both}.values())
+        return plain(config | ({"labelled_images": labelled} if labelled else {}))
+
+    def derive(
+        self,
+        config: Config,
+        out: str | os.PathLike[str] | None,
+        overwrite: bool,
+        work: Callable[[RunDirectory], None],
+    ) -> Path:
+        """Have `work` fill the new run's directory, unless that run is finished already."""
+        own = self.run.path.resolve()
+        identity = {key: value for key, value in config.items() if key != "versions"}
+        tag = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]
+        place = Path(out or f"runs/{own.name}-{config['method']}-{tag}").expanduser()
+        if place.resolve().is_relative_to(own):
+            raise InputError(
+                f"--out {place} is within the run that it starts from. Choose another."
+            )
+        directory = RunDirectory(place)
+        directory.recover()
+        if directory.holds(config, overwrite) and directory.finished:
+            self.progress.note("This run is already finished; --overwrite trains it again.")
+            return place
+        self.progress.note(f"Writing to {place}")
+        with directory.working(config, overwrite, self.progress.note) as working:
+            if working:
+                work(working)
+        return place
+
+
+def _is_gone(location: str) -> bool:
+    return location == IN_MEMORY or (Path(location).is_absolute() and not Path(location).exists())

@@ -1,0 +1,52 @@
+"""Writes the files of a finished run."""
+
+import numpy as np
+
+from keras_vda.common import Array, Config
+from keras_vda.data.tasks import Images
+from keras_vda.files import replacing, write_atomically, write_csv, write_json
+from keras_vda.reporting.outcome import Outcome, Snapshot
+from keras_vda.runs.directory import FORMAT_VERSION, PREDICTION_COLUMNS, RunDirectory
+from keras_vda.training.ensemble import Trained, assemble
+from keras_vda.training.inference import Predictor
+
+EMBEDDED_IMAGES = 300  # of each side, for the report's map
+
+
+def snapshot(
+    predictor: Predictor, trained: Trained, scored: Images, unadapted: Array | None = None
+) -> Snapshot:
+    # Content order is as good as random, so the first rows are a fair sample.
+    sides = (predictor.data.source, predictor.data.target)
+    source, target = (side.take(range(min(len(side), EMBEDDED_IMAGES))) for side in sides)
+    embeddings: list[Array] = np.split(predictor.embedding(trained, source + target), [len(source)])
+    probabilities = predictor.probabilities(trained, scored)
+    scores = predictor.evidence(trained, unadapted).scores()
+    return Snapshot(probabilities, embeddings[0], embeddings[1], scores)
+
+
+def write_results(
+    directory: RunDirectory,
+    outcome: Outcome,
+    predictor: Predictor,
+    trained: Trained,
+    more_metrics: Config,
+) -> None:
+    """`metrics.json` comes last, since it marks the run as finished."""
+    from keras_vda.reporting.page import render_report  # matplotlib is slow to import
+
+    with replacing(directory.model) as scratch:
+        assemble(trained.members, predictor.extractor.plan.image_size).save(scratch)
+    write_atomically(directory.classes, "".join(f"{name}\n" for name in outcome.outputs))
+    write_csv(directory.predictions, [PREDICTION_COLUMNS, *outcome.predictions()])
+    write_csv(directory.history, _table(outcome.history))
+    metrics = {"format_version": FORMAT_VERSION, **outcome.metrics()}
+    metrics |= {"selected_step": trained.selected_step} | more_metrics
+    metrics["features_computed"] = predictor.extractor.store.computed
+    write_atomically(directory.report, render_report(outcome, metrics, directory.read_config()))
+    write_json(directory.metrics, metrics)
+
+
+def _table(rows: list[Config]) -> list[list[object]]:
+    columns = list(dict.fromkeys(["stage", "step", "loss", *(key for row in rows for key in row)]))
+    return [[*columns], *([row.get(column, "") for column in columns] for row in rows)]
