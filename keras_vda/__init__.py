@@ -29,7 +29,8 @@ from keras_vda.methods import (
 )
 from keras_vda.networks import Classifier
 from keras_vda.reporting import diagnostics
-from keras_vda.runs.run import Prediction, Run, load_run
+from keras_vda.runs.prediction import Prediction
+from keras_vda.runs.run import Run, load_run
 from keras_vda.runs.training import train
 from keras_vda.training.progress import Progress
 

@@ -27,6 +27,8 @@ def main(
         f"\nAccuracy: {figures['accuracy']:.1f} % of {figures['images']} images "
         f"(mean over classes {figures['mean_class_accuracy']:.1f} %)"
     )
+    low, high = figures["accuracy_interval"]
+    console.note(f"95 % interval: {low:.1f} to {high:.1f} %, if the images were drawn at random")
     if "h_score" in figures:
         console.note(f"H-score of known and unknown classes: {figures['h_score']:.1f} %")
     if out:

@@ -29,6 +29,18 @@ def accuracy(labels: Array, predicted: Array) -> float | None:
     return round(100 * float((labels == predicted)[known].mean()), 4) if known.any() else None
 
 
+def wilson_interval(correct: int, images: int) -> list[float]:
+    """The 95 % interval of an accuracy that was measured on a random sample.
+
+    >>> [round(end, 1) for end in wilson_interval(27, 30)]
+    [74.4, 96.5]
+    """
+    from scipy.stats import binomtest  # slow to import
+
+    ends = binomtest(correct, images).proportion_ci(0.95, method="wilson")
+    return [round(100 * float(end), 4) for end in ends]
+
+
 def task_accuracy(task: Task, labels: Array, predicted: Array) -> float | None:
     """Over all images, or for VisDA the mean over classes."""
     if not task.by_class:

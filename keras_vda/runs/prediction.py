@@ -1,0 +1,145 @@
+"""Reads new images as a run read its own, and puts them through its model."""
+
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from keras_vda.common import Array
+from keras_vda.data.arrays import to_array
+from keras_vda.data.colors import to_rgb
+from keras_vda.data.domains import Domain, Remarks
+from keras_vda.data.features import predict_padded
+from keras_vda.data.formats import UnreadableImageError
+from keras_vda.data.images import ImagePath, with_image
+from keras_vda.data.storing import CHANNEL_COUNTS, open_domain
+from keras_vda.data.threads import in_threads
+from keras_vda.data.views import FIXED_VIEWS
+from keras_vda.errors import InputError, abridged, check_count, check_number
+from keras_vda.hardware import images_at_once
+from keras_vda.runs.directory import PREDICTION_COLUMNS
+from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
+from keras_vda.runs.stored import StoredRun
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.fields import as_list
+
+
+class Prediction(NamedTuple):
+    path: str
+    label: str | None  # None below `min_confidence`
+    confidence: float
+    top: list[tuple[str, float]]  # the `top_k` likeliest classes, with their probabilities
+
+
+def stream_predictions(
+    run: StoredRun,
+    images: Any,
+    top_k: int,
+    min_confidence: float,
+    root: str | None,
+    strict: bool,
+    progress: Progress,
+) -> Iterator[Prediction]:
+    check_count("top_k", top_k)
+    check_number("min_confidence", min_confidence, high=1.0)
+    with opened(run, images, root, class_names=None) as domains:
+        names = [name for domain in domains for name in domain.image_names]
+        for remark in (remark for domain in domains for remark in domain.remarks):
+            progress.warn(remark)
+        for row, shares in probabilities(run, domains, strict, progress):
+            order = np.argsort(-shares, kind="stable")[:top_k]
+            top = [(run.class_names[i], float(shares[i])) for i in order]
+            label, confidence = top[0]
+            yield Prediction(
+                names[row], label if confidence >= min_confidence else None, confidence, top
+            )
+
+
+def as_table(predictions: Iterable[Prediction]) -> Iterator[list[Any]]:
+    """A header, then a row for each."""
+    for number, (path, label, confidence, top) in enumerate(predictions):
+        if number == 0:
+            ranks = range(2, len(top) + 1)
+            more = [f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")]
+            yield [*PREDICTION_COLUMNS, *more]
+        runners_up = [cell for name, share in top[1:] for cell in (name, round(share, 6))]
+        yield [path, label, round(confidence, 6), *runners_up]
+
+
+@contextmanager
+def opened(
+    run: StoredRun, images: Any, root: str | None, class_names: list[str] | None
+) -> Iterator[list[Domain]]:
+    """`images` as domains on the run's pixel scales. Their files last as long as the block."""
+    given = [_as_domain(each) for each in as_list(images)]
+    if not given:
+        raise InputError("There are no images to classify.")
+    with tempfile.TemporaryDirectory() as scratch:
+        names = ["images"] if len(given) == 1 else [f"images{i}" for i in range(len(given))]
+        named = zip(given, names, strict=True)
+        cache, deep = Path(scratch), deep_types(run.config)
+        domains = [open_domain(*each, cache, root, class_names, deep) for each in named]
+        yield scaled_like(run.config, domains)
+
+
+def probabilities(
+    run: StoredRun, domains: list[Domain], strict: bool, progress: Progress
+) -> Iterator[tuple[int, Array]]:
+    """Each readable image's row among `domains`, and its probabilities."""
+    model, remarks, reasons = run.model, Remarks(), []
+    files = [each for d in domains for each in zip(d.image_names, d.scaled_paths, strict=True)]
+    view, size = FIXED_VIEWS[run.config["view"]], run.config["image_size"]
+
+    def pixels_of(image: Image.Image) -> Array:
+        return np.asarray(view(image, size, np.random.default_rng(0)), "float32")
+
+    def load(file: tuple[str, ImagePath]) -> Array | str:
+        try:
+            return with_image(file[1], pixels_of, remarks.about(file[0]))
+        except UnreadableImageError as error:
+            return error.reason
+
+    def skip(name: str, reason: str) -> None:
+        if strict:
+            raise InputError(f"Cannot read {name}: {reason}.")
+        reasons.append(f"{name} ({reason})")
+        progress.warn(f"Skipped {name}: {reason}.")
+
+    for warning in new_scales(run.config, domains):
+        progress.warn(warning)
+    for name, reason in (each for domain in domains for each in domain.skipped.items()):
+        skip(name, reason)
+    any_readable, count = False, images_at_once()
+    for first in range(0, len(files), count):
+        readable = {}
+        for row, pixels in enumerate(in_threads(load, files[first : first + count]), first):
+            if isinstance(pixels, str):
+                skip(files[row][0], pixels)
+            else:
+                readable[row] = pixels
+        if readable:
+            any_readable = True
+            outputs = predict_padded(model, np.stack(list(readable.values())))
+            yield from zip(readable, outputs, strict=True)
+        if len(files) > count:
+            progress.advance("predicting", min(first + count, len(files)), len(files))
+    if not any_readable:
+        raise InputError(f"None of the images can be read: {abridged(reasons, 3)}.")
+    for sentence in remarks.sentences():
+        progress.warn(sentence)
+
+
+def _as_domain(images: Any) -> Any:
+    """One picture in memory as a domain of one."""
+    if isinstance(images, Image.Image):
+        is_deep = images.mode[0] in "IF"
+        return np.asarray(images if is_deep else to_rgb(images))[None]
+    shape = tuple(getattr(images, "shape", ()))
+    is_tensor = type(images).__module__.startswith("torch")  # whose channels may come first
+    channels = (shape[-1], shape[0] if is_tensor else 0) if len(shape) == 3 else ()
+    is_one = len(shape) == 2 or any(count in CHANNEL_COUNTS for count in channels)
+    return to_array(images)[None] if is_one else images
