@@ -13,7 +13,7 @@ import numpy as np
 
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError, check_count
-from keras_vda.networks import hub, siglip
+from keras_vda.networks import hub, mobilenet, siglip
 from keras_vda.networks.lambdas import without_lambdas
 from keras_vda.networks.positions import at_image_size
 from keras_vda.networks.tops import without_top
@@ -23,6 +23,7 @@ BACKBONES = {
     "dinov2-small-patches": "hf://facebook/dinov2-small",
     "dinov2-base": "hf://facebook/dinov2-base",
     "dinov2-large": "hf://facebook/dinov2-large",
+    "mobilenetv2": "hf://timm/mobilenetv2_100.ra_in1k",
     "resnet18": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",
     "resnet101": "hf://timm/resnet101.a1_in1k",
@@ -32,7 +33,7 @@ BACKBONES = {
     "vit-base": "hf://google/vit-base-patch16-224",
     "siglip2-base": "hf://google/siglip2-base-patch16-224",
 }
-WITH_PATCHES, IMAGE_TEXT = "dinov2-small-patches", "siglip2-base"
+WITH_PATCHES, IMAGE_TEXT, MOBILE = "dinov2-small-patches", "siglip2-base", "mobilenetv2"
 PATCH_STAGE = "stage9"  # of 12; it still knows what is where, which tells digits and symbols apart
 JOINED = "joined_features"
 JOINED_LENGTH = 20.0  # of each part: about that of 384 features with unit variance
@@ -109,10 +110,16 @@ def _from_file(file: str) -> keras.Model:
 
 
 def _features(name: str, pixels: Tensor, parts: list[str]) -> list[Tensor]:
-    import keras_hub  # takes seconds, so only those who need it pay
-
     address, size = BACKBONES.get(name, name), pixels.shape[1]
     suffix = f"_{name}" * (len(parts) > 1)
+    if name == MOBILE:
+        rescale = keras.layers.Rescaling(
+            *_rescaling(IMAGENET_STATISTICS), name=f"normalize{suffix}"
+        )
+        maps = mobilenet.feature_maps(hub.fetch(address, hub.WEIGHTS), rescale(pixels))
+        return [keras.layers.GlobalAveragePooling2D(name=f"pool{suffix}")(maps)]
+    import keras_hub  # takes seconds, so only those who need it pay
+
     if name == IMAGE_TEXT:
         normalized = keras.layers.Rescaling(1 / 127.5, -1, name=f"normalize{suffix}")(pixels)
         return [image_text_model().image_tower(size)({"images": normalized})]
@@ -159,6 +166,10 @@ def _scale_and_offset(address: str) -> tuple[Any, Any]:
     if "image_mean" not in statistics:
         warnings.warn(f"{address} states no normalisation; using ImageNet's.", stacklevel=2)
         statistics = IMAGENET_STATISTICS
+    return _rescaling(statistics)
+
+
+def _rescaling(statistics: dict[str, Any]) -> tuple[Any, Any]:
     mean, deviation = np.array(statistics["image_mean"]), np.array(statistics["image_std"])
     return (1 / (255 * deviation)).tolist(), (-mean / deviation).tolist()
 
