@@ -18,7 +18,7 @@ Rule: TypeAlias = tuple[Path, int]  # a folder, and how many leading parts of a 
 
 def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path]:
     """By the one rule that finds most of them. A file that is not found keeps its spelling."""
-    written = [PurePosixPath(name.replace("\\", "/")) for name in names]
+    written = list(map(_as_posix, names))
     sample, finder = written[:: max(1, len(written) // SAMPLED_PATHS)], _Finder(file)
 
     def hits(rule: Rule) -> int:
@@ -42,6 +42,12 @@ def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path
         remedy = f"They are not under {root} either." if root else "Give their folder as --root."
         raise InputError(f"Cannot find the images of {file}, such as {written[0]}. {remedy}")
     return [finder.find(best[0], path) for path in written]
+
+
+def _as_posix(name: str) -> PurePosixPath:
+    """A backslash separates folders, unless a file here really has it in its name."""
+    is_literal = os.sep == "/" and "\\" in name and is_file(Path(name))
+    return PurePosixPath(name if is_literal else name.replace("\\", "/"))
 
 
 def is_file(path: Path) -> bool:

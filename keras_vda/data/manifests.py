@@ -79,6 +79,7 @@ def read_manifest(file: Path, root: Path | None = None) -> Manifest:
     if column := label_column(columns):
         labels = columns[column]
     _check_labels(file, paths, labels)
+    _check_comments(file, entries, labels)
 
     remarks = []
     if is_legacy and (accented := sorted({y for y in labels if y and not y.isascii()})):
@@ -105,6 +106,8 @@ def _from_workbook(file: Path) -> list[_Entry]:
 def _from_text(file: Path, text: str) -> list[_Entry]:
     lines = [line[:10_000] for line in text.split("\n") if line.strip()][:HEADER_SEARCH_ROWS]
     openings = {each: [split_rows(line, each)[0] for line in lines] for each in DELIMITERS}
+    if lines and _is_packed(openings[";"][0]):
+        return _from_table(file, read_rows(file, text, ";", _has_image))
     is_csv = file.suffix.lower() in (".csv", ".tsv")
     headed = [
         each for each, rows in openings.items() if any(len(r) > 1 and _is_header(r) for r in rows)
@@ -131,7 +134,8 @@ def _all_have_images_apart(rows: Rows) -> bool:
 
 
 def _is_table(rows: Rows) -> bool:
-    return any(_has_image(row) or _is_header(row) for row in rows[:HEADER_SEARCH_ROWS])
+    opening = rows[:HEADER_SEARCH_ROWS]
+    return any(_has_image(row) or _is_header(row) or _is_packed(row) for row in opening)
 
 
 def _is_header(row: list[str]) -> bool:
@@ -144,7 +148,20 @@ def _is_marked(row: list[str]) -> bool:
     return bool(row) and row[0].startswith("#")
 
 
+def _is_packed(header: list[str]) -> bool:
+    """Where Excel expects semicolons, it puts each line of a CSV with commas in one cell."""
+    return len(header) > 1 and header[0] == "path,label" and header[1:] in ([""], ["label"])
+
+
+def _unpacked(row: list[str]) -> list[str]:
+    """The cells of its first cell, and the label that was typed beside that."""
+    cells = [cell for line in split_rows("".join(row[:1]), ",") for cell in line]
+    return cells[:1] + list(dict.fromkeys(filter(None, cells[1:] + row[1:])))
+
+
 def _from_table(file: Path, rows: Rows) -> list[_Entry]:
+    if rows and _is_packed(rows[0]):
+        rows = list(map(_unpacked, rows))
     examples = (i for i, row in enumerate(rows) if _has_image(row) and not _is_marked(row))
     first_image = next(examples, None)
     headers = [i for i, row in enumerate(rows[:first_image]) if _is_header(row)]
@@ -246,9 +263,13 @@ def _check_labels(file: Path, paths: list[Path], labels: list[str | None]) -> No
         first = first_labels.setdefault(path, label)
         if first != label and class_key(first or "") != class_key(label or ""):
             raise InputError(f"{file} labels {path} both {first!r} and {label!r}.")
-    names = {label for label in labels if label}
-    for name in sorted(names):
-        if name.startswith("#") and name.lstrip("# ") in names:
+
+
+def _check_comments(file: Path, entries: list[_Entry], labels: list[str | None]) -> None:
+    names = set(labels)
+    for entry, name in zip(entries, labels, strict=True):
+        starts_row = entry.may_be_comment and not entry.path.startswith("#")
+        if starts_row and name and name.startswith("#") and name.lstrip("# ") in names:
             raise InputError(
                 f"In {file}, {name!r} could be a class or the start of a comment. Delete those "
                 "rows, or rename the class."

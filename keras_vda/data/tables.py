@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
@@ -11,6 +12,7 @@ from keras_vda.files import from_text
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 ENCODINGS = ("utf-8", "windows-1252")  # of a file without a byte-order mark
+ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")  # how we write a name that is not UTF-8
 
 Rows: TypeAlias = list[list[str]]
 
@@ -19,7 +21,8 @@ def read_text(file: Path) -> tuple[str, bool]:
     """The text, and whether it was in a legacy encoding, which cannot be known for sure."""
     from bs4 import UnicodeDammit
 
-    decoded = UnicodeDammit(file.read_bytes(), user_encodings=ENCODINGS)
+    # The decoder logs a false alarm about an empty file.
+    decoded = UnicodeDammit(file.read_bytes() or b"\n", user_encodings=ENCODINGS)
     text, encoding = decoded.unicode_markup or "", decoded.original_encoding or "utf-8"
     if "\0" in text or not (encoding in ENCODINGS or encoding.startswith("utf")):
         raise InputError(f"Cannot read {file} as text. Save it as UTF-8 (in Excel: CSV UTF-8).")
@@ -30,7 +33,7 @@ def split_rows(text: str, delimiter: str, strict: bool = False) -> Rows:
     reader = csv.reader(
         io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict
     )
-    return [[from_text(cell.strip()) for cell in row] for row in reader]
+    return [[_cell_text(cell) for cell in row] for row in reader]
 
 
 def read_rows(file: Path, text: str, delimiter: str, is_row: Callable[[list[str]], bool]) -> Rows:
@@ -49,7 +52,7 @@ def read_rows(file: Path, text: str, delimiter: str, is_row: Callable[[list[str]
                 parts = [line.strip().replace('"', "").split(delimiter) for line in own]
                 if sum(map(is_row, parts)) > 1:
                     raise csv.Error
-            rows.append([from_text(cell.strip()) for cell in row])
+            rows.append([_cell_text(cell) for cell in row])
     except csv.Error:
         raise InputError(
             f'{file}, row {len(rows) + 1}: a quote (") is not closed. Close or remove it.'
@@ -73,6 +76,6 @@ def read_sheets(file: Path) -> dict[str, Rows]:
 
 
 def _cell_text(cell: object) -> str:
-    """A workbook has no integers, but shows 7.0 as 7."""
-    is_whole = isinstance(cell, float) and cell.is_integer()
-    return f"{cell:.0f}" if is_whole else from_text(str(cell).strip())
+    if isinstance(cell, float) and cell.is_integer():
+        return f"{cell:.0f}"  # a workbook has no integers, but shows 7.0 as 7
+    return ESCAPED_BYTE.sub(lambda match: chr(int(match[1], 16)), from_text(str(cell).strip()))

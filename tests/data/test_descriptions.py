@@ -16,6 +16,9 @@ MEANT = {"c0": "a leaf, dry and brown", "Late_Blight": "a café's leaf"}
         ("c0,a leaf, dry and brown\nlate blight,a café's leaf", "utf-8-sig"),
         ("Ours;;\r\n\r\nC0;a leaf, dry and brown;\r\n;;\r\nLate_Blight;a café's leaf;", "cp1252"),
         ("c0\ta leaf, dry and brown\nc2\t\nLate_Blight\ta café's leaf\n", "utf-16"),
+        ('description,class\n"a leaf, dry and brown",c0\na café\'s leaf,Late_Blight\n', "utf-8"),
+        ("id;Class;Text;note\n1;c0;a leaf, dry and brown;ok\n2;Late_Blight;a café's leaf", "utf-8"),
+        ("class,description\nc0,a leaf, dry and brown\nLate_Blight,a café's leaf\n", "utf-8"),
         ("c0: a leaf, dry and brown\nLate_Blight: a café's leaf\n", "utf-8"),
     ],
 )
@@ -28,6 +31,7 @@ def test_files_as_people_save_them(text, encoding, tmp_path):
     ("text", "message"),
     [
         ("", "describes no class"),
+        ("class,description\nc0,\nc2,\n", "describes no class"),
         ("a leaf\na stem\n", "describes no class"),
         ("c0,a leaf\nc7,a stem\n", "'c7', which is no class"),
         ("class,description\nc7,a stem\nc0,a leaf\n", "'c7', which is no class"),
