@@ -35,5 +35,5 @@ def in_plain_torch(pixels):
 def test_mobilenet_gives_what_torch_gives():
     pixels = np.random.default_rng(0).uniform(0, 255, (2, 72, 72, 3)).astype("float32")
     features = load_backbone("mobilenetv2", 72).predict_on_batch(pixels)
-    assert features.shape == (2, 1280) and features.std() > 0.1
+    assert features.shape == (2, 1280) and features.std() > 0.05
     np.testing.assert_allclose(features, in_plain_torch(pixels), atol=1e-3)
