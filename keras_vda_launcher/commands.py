@@ -5,10 +5,16 @@ from typing import Any
 
 import click
 
-from keras_vda_launcher.configs import read_settings, read_space, read_variant
+from keras_vda_launcher.configs import given_flags, read_settings, read_space, read_variant
 from keras_vda_launcher.doctor import diagnose
-from keras_vda_launcher.options import COUNT, EXISTING, flag, flags
-from keras_vda_launcher.settings import SearchSettings, Settings, TrainSettings
+from keras_vda_launcher.options import COUNT, EXISTING, flag, flags, only_flags
+from keras_vda_launcher.settings import (
+    AdaptSettings,
+    LabelSettings,
+    SearchSettings,
+    Settings,
+    TrainSettings,
+)
 from keras_vda_launcher.start import Command, start
 
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
@@ -160,6 +166,33 @@ def predict(**arguments: Any) -> None:
 def evaluate(**arguments: Any) -> None:
     """Score the model of RUN on LABELLED images: overall, by class, and what it confuses."""
     start("evaluate", **arguments)
+
+
+@main.command(cls=Command, context_settings=CONTEXT)
+@click.argument("run", type=EXISTING)
+@only_flags(LabelSettings, LabelSettings.TAKES)
+def label(run: Path, **given: Any) -> None:
+    """Choose images of RUN's target for you to label, and write labels.csv and label.html.
+
+    \b
+    keras-vda label runs/field --count 30 --out labels/
+    keras-vda train --source studio/ --target field/ --target-labels labels/labels.csv
+    """
+    start("label", run=run, settings=LabelSettings(**given_flags(given)))
+
+
+@main.command(cls=Command, context_settings=CONTEXT)
+@click.argument("run", type=EXISTING)
+@only_flags(AdaptSettings, AdaptSettings.TAKES)
+def adapt(run: Path, **given: Any) -> None:
+    """Adapt the model of RUN to new images, without its source. RUN is not changed.
+
+    \b
+    keras-vda adapt runs/field --target new_site/ --out runs/new_site
+    """
+    if not given["target"]:
+        raise click.UsageError("Give the new images as --target.")
+    start("adapt", run=run, settings=AdaptSettings(**given_flags(given)))
 
 
 @main.command(cls=Command)

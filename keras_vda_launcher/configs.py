@@ -68,9 +68,13 @@ def _read(file: Path, example: str) -> Values:
     return content
 
 
+def given_flags(flags: Values) -> Values:
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    return {key: list(v) if isinstance(v, tuple) else v for key, v in given.items()}
+
+
 def _merged(config: Values, flags: Values, assignments: tuple[str, ...]) -> Values:
-    flags = {key: value for key, value in flags.items() if value not in (None, ())}
-    flags = {key: list(v) if isinstance(v, tuple) else v for key, v in flags.items()}
+    flags = given_flags(flags)
     by_stage: dict[str, Values] = {}
     for assignment in assignments:
         name, equals, text = assignment.partition("=")

@@ -18,8 +18,8 @@ COUNT = click.IntRange(min=1)
 def flags(group: type[Group], without: Iterable[str] = ()) -> Option:
     """A flag for each of the group's settings that has one, and `--set` and `--config`."""
     names = [k for k, about in group.about().items() if about.flag is not None and k not in without]
-    options = [flag(name, group) for name in names]
-    options += [
+    return _together(
+        *(flag(name, group) for name in names),
         click.option(
             "--set",
             "assignments",
@@ -30,8 +30,14 @@ def flags(group: type[Group], without: Iterable[str] = ()) -> Option:
         click.option(
             "--config", type=EXISTING, help="A run's config.json, or your own JSON, TOML or YAML."
         ),
-    ]
+    )
 
+
+def only_flags(group: type[Group], names: Iterable[str]) -> Option:
+    return _together(*(flag(name, group) for name in names))
+
+
+def _together(*options: Option) -> Option:
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)

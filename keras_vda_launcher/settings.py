@@ -4,11 +4,11 @@ A setting's class is its scope. A default is that of the fast recipe; `keras_vda
 has what the others change.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator, field_validator
 
-from keras_vda_launcher.errors import InputError
+from keras_vda_launcher.errors import InputError, check_choice
 from keras_vda_launcher.fields import (
     LOWER_CASE,
     About,
@@ -313,6 +313,38 @@ class TrainSettings(Settings, frozen=True):
         if not str(devices).isdecimal() or not int(str(devices)):
             raise ValueError("should be all or a number of 1 or more")
         return int(str(devices))
+
+
+class _Subset(Settings, frozen=True):
+    """For a command that takes most of its settings from a finished run."""
+
+    TAKES: ClassVar[tuple[str, ...]]
+
+    def model_post_init(self, context: Any) -> None:
+        for name in self.given:
+            check_choice("setting", name, self.TAKES)
+
+
+class AdaptSettings(_Subset, frozen=True):
+    TAKES = (
+        *("target", "target_val", "target_labels", "root", "strict"),
+        *("closed_set", "seed", "steps", *OutputSettings.about()),
+    )
+
+
+class LabelSettings(_Subset, frozen=True):
+    TAKES = ("count", "random", "target", "seed", "out", "cache_dir", "backend")
+
+    count: Annotated[Count, About("How many images. Default: 30.", "N")] = 30
+    random: Annotated[
+        bool, About("Draw a sample for `evaluate`, not the images that teach most.", "")
+    ] = False
+    target: Annotated[
+        Domains, About("Choose among these images. Default: the run's target.", "DOMAIN")
+    ] = []
+    out: Annotated[
+        Location | None, About("The folder to write. Default: one beside RUN.", "DIR")
+    ] = None
 
 
 class SearchSettings(Settings, frozen=True):

@@ -16,7 +16,7 @@ from keras_vda_launcher.cluster import check_cluster, cluster_backend
 from keras_vda_launcher.errors import InputError
 from keras_vda_launcher.settings import Settings, TrainSettings
 
-RESUMABLE = ("train", "search", "table", "figures", "datasets")
+RESUMABLE = ("train", "search", "table", "figures", "datasets", "adapt", "distill")
 
 
 class Mistake(click.ClickException):

@@ -54,7 +54,9 @@ def evidence(labelling: Labelling) -> Array:
     Self-training makes any label look sure. So a known image is also judged by how far the
     source's classifier backs the labels of the target as a whole.
     """
-    foreign, classes = labelling.foreign, labelling.aligned.shape[1]
+    classes = labelling.aligned.shape[1]
+    # With labels for them, foreign images are a class like any other.
+    foreign = labelling.foreign & (labelling.logits.shape[1] > classes)
     labels, ones = labelling.logits[:, :classes].argmax(axis=1), np.ones(len(foreign))
     margin = np.log1p(_margins(labelling.logits[:, :classes], labels))
     backing = np.arcsinh(_margins(labelling.aligned, labels))[~foreign].mean()

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_vda.auto.confidence import COVERAGE, Calibration, tempered
+from keras_vda.auto.few_labels import Given, corrected
 from keras_vda.auto.labelling import Labeller
 from keras_vda.auto.problem import Problem
 from keras_vda.auto.unknown import groups_of
@@ -24,7 +25,7 @@ class Decision(NamedTuple):
         labels: The soft labels for the classifier. With foreign images, they have one more column.
         candidates: The classes that each candidate gives, without adaptation.
         groups: The rows of foreign images that look alike.
-        estimate: Of the accuracy, as a share of 1.
+        estimate: Of the accuracy on the images that have no label, as a share of 1.
         interval: Its range; all of 0 to 1 if this backbone's estimates were never checked.
     """
 
@@ -89,22 +90,29 @@ class Decision(NamedTuple):
             )
 
 
-def decide(problem: Problem, calibration: Calibration, closed_set: bool) -> Decision:
+def decide(
+    problem: Problem, calibration: Calibration, closed_set: bool, given: Given | None = None
+) -> Decision:
     labeller = Labeller(problem)
     # Every rule for single images rejects good ones too, so the whole target must call for it.
     novelty = labeller.closed.scores.novelty.mean()
     is_open = not closed_set and novelty > calibration.novelty_limit
     labelling = labeller.opened() if is_open else labeller.closed
+    judged = np.ones(len(problem.target), bool)
+    if given:
+        other = labeller.closed if is_open or closed_set else labeller.opened()
+        labelling = corrected(max(labelling, other, key=given.agreement), problem.target, given)
+        judged[given.rows] = len(given.rows) >= len(judged)
     chances = calibration.chances(labelling)
-    estimate = float(chances.mean())
+    estimate = float(chances[judged].mean())
     return Decision(
         # Only half of the doubt: the classifier would not keep to the classes of flatter labels.
         tempered(labelling.logits, (1 + chances) / 2).astype("float32"),
         labelling.foreign,
         {name: (problem.target @ each).argmax(1) for name, each in labeller.candidates.items()},
-        groups_of(problem, labelling.foreign),
+        groups_of(problem.target[:, problem.blocks[-1]], labelling.foreign),
         estimate,
-        calibration.interval(estimate, len(chances)),
+        calibration.interval(estimate, int(judged.sum())),
         closed_set,
         had_names=problem.names is not None,
     )

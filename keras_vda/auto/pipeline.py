@@ -1,5 +1,6 @@
 """`--method auto`: labels the target, and trains one classifier on both domains."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +8,10 @@ import numpy as np
 from keras_vda.auto.backbone import embed_classes
 from keras_vda.auto.confidence import Calibration, temperature_for
 from keras_vda.auto.decision import Decision, decide
-from keras_vda.auto.problem import Problem
+from keras_vda.auto.few_labels import Given
+from keras_vda.auto.problem import Problem, logits_of
 from keras_vda.common import Array
-from keras_vda.data.names import UNKNOWN
+from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.data.rows import evenly_spaced
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.networks.backbones import feature_widths, named_parts
@@ -23,17 +25,29 @@ AUTO = "auto"
 AUTO_STAGES = [StageSpec(REFERENCE, REFERENCE), StageSpec(AUTO, REFERENCE, needs_predictions=True)]
 
 
-def run_auto(runner: Runner, calibration: Calibration | None = None) -> Decision:
-    """Trains the plan's last stage. It sees no target label."""
+def run_auto(
+    runner: Runner, calibration: Calibration | None = None, problem: Problem | None = None
+) -> Decision:
+    """Trains the plan's last stage. It sees no target label but those given for that."""
     plan, predictor, data = runner.plan, runner.predictor, runner.predictor.data
-    calibration = calibration or calibration_for(plan)
-    closed_set = plan.closed_set or UNKNOWN in data.class_texts  # then the source teaches it
-    decision = decide(problem_of(predictor), calibration, closed_set)
-    decision = _with_every_class(decision, np.unique(data.source_labels), data.num_classes)
+    taught, answers = np.unique(data.source_labels), with_unknown(data.class_texts)
+    unknown = answers.index(UNKNOWN)
+    # The answer that each of the decision's columns stands for.
+    columns = np.r_[taught, np.setdiff1d(data.given_labels, [*taught, unknown]), unknown]
+    given = _given(data, columns)
+    decision = decide(
+        problem or problem_of(predictor, class_embeddings(predictor, taught)),
+        calibration or calibration_for(plan),
+        plan.closed_set or unknown in taught,  # then the source teaches it
+        given,
+    )
+    decision = _with_every_class(decision, columns, data.num_classes)
     last = plan.stages[-1]
     pseudo_labelled = _with_pseudo_labels(data, decision.labels, last.steps * last.batch_size)
     trained = runner.train(AUTO, pseudo_labelled)
     learnt = predictor.probabilities(trained, examined(data))
+    if given and len(given.rows) < len(learnt):
+        learnt = np.delete(learnt, given.rows, axis=0)
     temperature = temperature_for(learnt, decision.estimate)
     last_layer = trained.members[0].head.layers[-1]
     last_layer.set_weights([weight / temperature for weight in last_layer.get_weights()])
@@ -49,26 +63,51 @@ def calibration_for(plan: Plan) -> Calibration:
 
 def examined(data: TrainingData) -> Images:
     """The target images that a `Decision` is about."""
-    return data.target.take(evenly_spaced(len(data.target), MAX_ROWS))
+    labelled = set(data.labelled.digests)
+    rows = {row for row, digest in enumerate(data.target.digests) if digest in labelled}
+    return data.target.take(sorted(rows.union(evenly_spaced(len(data.target), MAX_ROWS))))
 
 
-def problem_of(predictor: Predictor) -> Problem:
-    """Its classes are those that have a source image."""
+def class_embeddings(predictor: Predictor, classes: Array) -> Array | None:
+    """Of those classes' names or descriptions, if the backbone has an image-text model."""
+    extractor, texts = predictor.extractor, [predictor.data.class_texts[i] for i in classes]
+    width = feature_widths(extractor.pretrained)[-1]
+    return embed_classes(texts, extractor.plan.backbone, width, extractor.store.folder)
+
+
+def problem_of(
+    predictor: Predictor,
+    embeddings: Array | None,
+    old_model: Callable[[Images], Array] | None = None,
+) -> Problem:
+    """Its classes are those that have a source image. `old_model` gives their probabilities."""
     data, extractor = predictor.data, predictor.extractor
-    taught, first, labels = np.unique(data.source_labels, return_index=True, return_inverse=True)
+    _, first, labels = np.unique(data.source_labels, return_index=True, return_inverse=True)
     rows = np.union1d(evenly_spaced(len(labels), MAX_ROWS), first)
     extractor.filled(extractor.pretrained, data.source + data.target)  # as one meter
-    source, target = map(extractor.pretrained_features, (data.source.take(rows), examined(data)))
-    widths, texts = feature_widths(extractor.pretrained), [data.class_texts[i] for i in taught]
-    embedded = embed_classes(texts, extractor.plan.backbone, widths[-1], extractor.store.folder)
-    return Problem.of(source, labels[rows], target, widths, embedded)
+    sides = data.source.take(rows), examined(data)
+    source, target = map(extractor.pretrained_features, sides)
+    widths = feature_widths(extractor.pretrained)
+    problem = Problem.of(source, labels[rows], target, widths, embeddings)
+    if old_model:
+        return problem._replace(old_logits=logits_of(old_model(sides[0] + sides[1])))
+    return problem
 
 
-def _with_every_class(decision: Decision, taught: Array, num_classes: int) -> Decision:
-    columns = np.append(taught, num_classes)[: decision.labels.shape[1]]
-    labels = np.zeros((len(decision.labels), num_classes + decision.foreign.any()), "float32")
-    labels[:, columns] = decision.labels
-    candidates = {name: taught[classes] for name, classes in decision.candidates.items()}
+def _given(data: TrainingData, columns: Array) -> Given | None:
+    if not data.labelled:
+        return None
+    label_of = dict(zip(data.labelled.digests, data.given_labels, strict=True))
+    found = [(row, label_of[d]) for row, d in enumerate(examined(data).digests) if d in label_of]
+    rows, labels = np.array(found).T
+    return Given(rows, (labels[:, None] == columns).argmax(axis=1), len(columns) - 1)
+
+
+def _with_every_class(decision: Decision, columns: Array, num_classes: int) -> Decision:
+    used = columns[: decision.labels.shape[1]]
+    labels = np.zeros((len(decision.labels), max(num_classes, used.max() + 1)), "float32")
+    labels[:, used] = decision.labels
+    candidates = {name: columns[classes] for name, classes in decision.candidates.items()}
     return decision._replace(labels=labels, candidates=candidates)
 
 

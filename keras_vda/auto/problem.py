@@ -18,6 +18,7 @@ class Problem(NamedTuple):
         blocks: The columns of each backbone. Each backbone's source features are equally spread.
         names: For each class, the direction whose product with an image is their cosine in the
             image-text model, less a constant. None without such a model.
+        old_logits: An earlier model's, for the source's rows and then the target's.
     """
 
     source: Array
@@ -26,6 +27,7 @@ class Problem(NamedTuple):
     centers: Array
     blocks: list[slice]
     names: Array | None
+    old_logits: Array | None = None
 
     @classmethod
     def of(
@@ -64,3 +66,9 @@ class Problem(NamedTuple):
 
 def class_means(rows: Array, labels: Array) -> Array:
     return np.stack([rows[labels == each].mean(axis=0) for each in range(labels.max() + 1)])
+
+
+def logits_of(probabilities: Array) -> Array:
+    """Those whose mean over the classes is zero."""
+    logits = np.log(probabilities.clip(1e-12))
+    return logits - logits.mean(axis=1, keepdims=True)

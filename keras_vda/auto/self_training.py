@@ -34,15 +34,13 @@ def self_train(target: Array, centers: Array, weights: Array, rounds: int = 10) 
     """
     mean = target.mean(axis=0)
     centered, votes = (target - mean) @ weights, LeaveOneOut(target - mean)
-    limit, bias = BALANCE * centered.max(axis=1).mean(), np.zeros(len(centers))
+    top, bias = centered.max(axis=1).mean(), np.zeros(len(centers))
     probabilities = softmax(target @ weights, axis=1)
     for _ in range(rounds):
         shares = probabilities.mean(axis=0)
         aligned = centered + shares @ centers @ weights
         logits = aligned + LOGIT_SCALE * votes.predict(probabilities - shares)
-        # The less even the classes look, the less reason there is to think that they are.
-        evenness = 1 / (len(shares) * shares @ shares)
-        bias = _balancing(logits, bias, evenness * limit, rounds)
+        bias = balanced(logits, bias, shares, top, rounds)
         probabilities = softmax(logits + bias, axis=1)
     return Adapted(mean - shares @ centers, logits + bias)
 
@@ -64,8 +62,15 @@ class LeaveOneOut:
         return (fitted - self._leverage * values) / (1 - self._leverage)
 
 
-def _balancing(logits: Array, bias: Array, limit: float, rounds: int) -> Array:
-    """Favours small classes, but too little to fill one that the target clearly lacks."""
+def balanced(logits: Array, bias: Array, shares: Array, top: float, rounds: int) -> Array:
+    """Favours small classes, but too little to fill one that the target clearly lacks.
+
+    Args:
+        bias: Of each class, so far.
+        top: The mean top logit.
+    """
+    # The less even the classes look, the less reason there is to think that they are.
+    limit = BALANCE * top / (len(shares) * shares @ shares)
     for _ in range(rounds):
         shares = softmax(logits + bias, axis=1).mean(axis=0)
         wanted = limit * (1 - shares / (shares @ shares))

@@ -66,9 +66,9 @@ class Detector:
         return Scores(shortfall * distance, top + smoothed(cosines))
 
 
-def groups_of(problem: Problem, foreign: Array, most: int = 2000) -> list[Array]:
+def groups_of(target: Array, foreign: Array, most: int = 2000) -> list[Array]:
     """The rows of foreign images that look alike: large groups first, typical images first."""
-    target, rows = problem.target[:, problem.blocks[-1]], np.flatnonzero(foreign)
+    rows = np.flatnonzero(foreign)
     features = normalize(target[rows] - target.mean(axis=0)) if len(rows) else target[rows]
     sample = features[evenly_spaced(len(rows), most)]
     if len(sample) < NEIGHBORS:

@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from keras_vda.common import Config
 from keras_vda.errors import InputError
-from keras_vda.runs.run import Run
-from keras_vda.training.progress import Progress, printable
+from keras_vda.runs.stored import StoredRun
+from keras_vda.training.progress import ConsoleProgress, Progress, printable
 
 MISTAKE = 2
 
@@ -31,10 +32,43 @@ def guarded(command: Callable[..., None], **arguments: Any) -> int:
     return 0
 
 
-def note_validation(console: Progress, run: Run) -> None:
+def summarize(console: ConsoleProgress, run: StoredRun) -> None:
+    metrics, method = run.metrics, run.config["method"]
+    for warning in metrics["warnings"]:
+        if warning not in console.warned:
+            console.warn(warning)
+    if metrics.get("auto"):
+        console.note(f"\n{metrics['auto']['text']}")
+    console.note(f"\nReport: {run.directory.report}\n{metrics['verdict']['text']}")
+    note_validation(console, run)
+    if metrics["target_accuracy"] is None:
+        return
+    if len(metrics["per_domain"]) > 1:
+        for name, figures in metrics["per_domain"].items():
+            if figures["accuracy"] is not None:
+                console.note(f"  {name}: {figures['accuracy']:.1f} % ({_compared(run, figures)})")
+    beside = [_compared(run, metrics)] * (method != "source-only")
+    if metrics["baseline_accuracy"] is not None and "parent" not in run.config:
+        beside.append(f"starting model {metrics['baseline_accuracy']:.1f} %")
+    if "h_score" in metrics:
+        beside.append(f"H-score {metrics['h_score']:.1f} %")
+    beside.append(f"{run.config['recipe']} recipe")
+    beside += ["mean over classes"] * (metrics["metric"] == "mean_class_accuracy")
+    console.note(
+        f"Target accuracy: {method} {metrics['target_accuracy']:.1f} % ({', '.join(beside)})"
+    )
+
+
+def note_validation(console: Progress, run: StoredRun) -> None:
     if figures := run.metrics["target_val"]:
         console.note(
             f"Accuracy on --target-val: {run.config['method']} {figures['accuracy']:.1f} % "
-            f"(source-only {figures['source_only_accuracy']:.1f} %)"
+            f"({_compared(run, figures)})"
             + (f", H-score {figures['h_score']:.1f} %" if "h_score" in figures else "")
         )
+
+
+def _compared(run: StoredRun, figures: Config) -> str:
+    if "parent" in run.config:
+        return f"old model {figures['baseline_accuracy']:.1f} %"
+    return f"source-only {figures['source_only_accuracy']:.1f} %"

@@ -42,6 +42,7 @@ class FeatureCache:
         self.file = folder / f"{_fingerprint(backbone, image_size, view)}.sqlite"
         self.width: int = backbone.outputs[0].shape[-1]
         self.computed = 0
+        self._held: dict[bytes, Array] = {}
         self._vectors = VectorFile(self.file, self.width)
 
     def fill(
@@ -66,7 +67,7 @@ class FeatureCache:
 
     def missing(self, digests: Sequence[bytes]) -> list[bytes]:
         """Those without intact features, each once."""
-        distinct = list(dict.fromkeys(digests))
+        distinct = [digest for digest in dict.fromkeys(digests) if digest not in self._held]
         stored = {digest for digest, _ in self._vectors.intact(distinct)}
         return [digest for digest in distinct if digest not in stored]
 
@@ -74,12 +75,20 @@ class FeatureCache:
         self.computed += len(digests)
         self._vectors.add(digests, vectors)
 
+    def hold(self, vectors: Array) -> list[bytes]:
+        """Keys for features that are of no image. They are kept in memory only."""
+        keys = [hashlib.sha256(vector.tobytes()).digest() for vector in vectors]
+        self._held |= dict(zip(keys, vectors, strict=True))
+        return keys
+
     def read(self, digests: Sequence[bytes]) -> Array:
         """One row for each digest, which must be in the cache."""
         rows: dict[bytes, list[int]] = {}
         for row, digest in enumerate(digests):
             rows.setdefault(digest, []).append(row)
         features = np.empty((len(digests), self.width), "float32")
+        for key in rows.keys() & self._held.keys():
+            features[rows.pop(key)] = self._held[key]
         for digest, vector in self._vectors.intact(list(rows)):
             features[rows.pop(digest)] = vector
         if rows:

@@ -15,7 +15,7 @@ from keras_vda.data.tables import read_rows, read_text
 from keras_vda.data.threads import in_threads
 from keras_vda.errors import InputError
 from keras_vda.files import print_csv, write_atomically
-from keras_vda.reporting.page import render
+from keras_vda.reporting.templates import render
 from keras_vda.reporting.thumbnails import thumbnail
 
 TABLE, PAGE = "labels.csv", "label.html"

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from keras_vda.common import Config
+from keras_vda.reporting.templates import render
 
 
 def render_cell(path: Path, config: Config, metrics: Config, report: Path) -> str:
@@ -10,8 +11,6 @@ def render_cell(path: Path, config: Config, metrics: Config, report: Path) -> st
 
     The verdict and figures also stand outside it, since some viewers drop frames.
     """
-    from keras_vda.reporting.page import render  # matplotlib is slow to import
-
     figures = {
         "accuracy": metrics.get("target_accuracy"),
         "source-only accuracy": metrics.get("source_only_accuracy"),

@@ -10,6 +10,7 @@ from keras_vda.auto.decision import Decision
 from keras_vda.auto.pipeline import examined
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
+from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.reporting import diagnostics
 from keras_vda.reporting.metrics import (
@@ -131,7 +132,7 @@ class Outcome:
         """Rows of look-alikes that the model calls unknown, the most typical first."""
         if not self.decision:
             return []
-        unknown = np.flatnonzero(self.after.argmax(axis=1) == len(self.task.class_names))
+        unknown = np.flatnonzero(self.after.argmax(axis=1) == self.task.answers.index(UNKNOWN))
         scored, seen = images_of(self.task.targets), examined(self.task.training_data)
         row_of = {scored.digests[row]: int(row) for row in unknown}
         groups = (seen.take(group).digests for group in self.decision.groups)
@@ -187,7 +188,7 @@ class Outcome:
         data, found = self.task.training_data, {}
         for prefix, snapshot in (("", self.adapted), (self.prefix, self.reference)):
             source, target = snapshot.source_embedding, snapshot.target_embedding
-            if min(len(source), len(target)) < diagnostics.FEWEST_ROWS:
+            if min(len(data.source), len(target)) < diagnostics.FEWEST_ROWS:
                 break
             found[f"{prefix}proxy_a_distance"] = diagnostics.proxy_a_distance(source, target)
             labels = self._labels_of(data.target.take(range(len(target))))

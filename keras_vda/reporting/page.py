@@ -4,15 +4,11 @@ import base64
 import io
 from itertools import groupby
 from pathlib import Path
-from typing import Any
 
-import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
 from keras_vda.common import Array, Config
-from keras_vda.data.formats import UnreadableImageError
-from keras_vda.data.images import ImagePath, read_image
 from keras_vda.reporting import plots
 from keras_vda.reporting.diagnostics import error_matrix
 from keras_vda.reporting.metrics import (
@@ -20,23 +16,14 @@ from keras_vda.reporting.metrics import (
     commonest_confusions,
 )
 from keras_vda.reporting.outcome import Outcome
+from keras_vda.reporting.templates import render
+from keras_vda.reporting.thumbnails import thumbnail
 from keras_vda.selection import DEFAULT_SCORE, SCORES
 from keras_vda.selection.certainty import BLOCK_ELEMENTS
 from keras_vda.selection.collapse import class_shares
 
 THUMBNAILS = 12
 THUMBNAIL_SIZE = 200
-
-
-def render(template: str, **content: Any) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("keras_vda.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template(template).render(**content)
 
 
 def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
@@ -123,7 +110,7 @@ def _cards(outcome: Outcome, rows: Array) -> list[Config]:
     names = outcome.task.answers
     return [
         {
-            "image": _thumbnail(outcome.paths[row]),
+            "image": thumbnail(outcome.paths[row], THUMBNAIL_SIZE),
             "path": outcome.names[row],
             "file": Path(outcome.names[row]).name,
             "before": names[outcome.before[row].argmax()],
@@ -135,22 +122,7 @@ def _cards(outcome: Outcome, rows: Array) -> list[Config]:
     ]
 
 
-def _thumbnail(path: ImagePath) -> str:
-    try:
-        image = read_image(path)
-    except UnreadableImageError:  # it went away during the run, which is no reason to lose the run
-        return ""
-    image.thumbnail((THUMBNAIL_SIZE, THUMBNAIL_SIZE))
-    content = io.BytesIO()
-    image.save(content, "JPEG", quality=80)
-    return _data_url("image/jpeg", content)
-
-
 def picture(figure: Figure) -> str:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=170)
-    return _data_url("image/png", content)
-
-
-def _data_url(kind: str, content: io.BytesIO) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -44,6 +44,7 @@ class RunDirectory(OwnedDirectory):
         "history.csv",
         "report.html",
         "source_only.npz",
+        "class_statistics.npz",
         "config.json",
     )
 
@@ -56,6 +57,7 @@ class RunDirectory(OwnedDirectory):
         self.history = path / "history.csv"
         self.report = path / "report.html"
         self.reference = path / "source_only.npz"
+        self.class_statistics = path / "class_statistics.npz"
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
 

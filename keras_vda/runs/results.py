@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import Array, Config
 from keras_vda.data.tasks import Images
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.directory import FORMAT_VERSION, PREDICTION_COLUMNS, RunDirectory
+from keras_vda.runs.source_statistics import source_statistics
 from keras_vda.training.ensemble import Trained, assemble
 from keras_vda.training.inference import Predictor
 
@@ -31,10 +33,13 @@ def write_results(
     predictor: Predictor,
     trained: Trained,
     more_metrics: Config,
+    inherited: ClassStatistics | None = None,
 ) -> None:
     """`metrics.json` comes last, since it marks the run as finished."""
     from keras_vda.reporting.page import render_report  # matplotlib is slow to import
 
+    if statistics := source_statistics(outcome, predictor, trained, inherited):
+        statistics.save(directory.class_statistics)
     with replacing(directory.model) as scratch:
         assemble(trained.members, predictor.extractor.plan.image_size).save(scratch)
     write_atomically(directory.classes, "".join(f"{name}\n" for name in outcome.outputs))

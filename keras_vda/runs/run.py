@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 from keras_vda.common import Config
 from keras_vda.reporting.notebook import render_cell
+from keras_vda.runs.adaptation import adapt
 from keras_vda.runs.evaluation import evaluate_run
 from keras_vda.runs.export import Export, export_model
 from keras_vda.runs.frames import frame_of, read_frame
+from keras_vda.runs.labelling import choose, prepare_labelling
 from keras_vda.runs.prediction import Prediction, stream_predictions
 from keras_vda.runs.stored import StoredRun
-from keras_vda.training.progress import Progress, WarningProgress
+from keras_vda.training.progress import ConsoleProgress, Progress, WarningProgress
+from keras_vda_launcher.settings import AdaptSettings, LabelSettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,6 +85,32 @@ class Run(StoredRun):
         `left_out`. A class that the source lacks counts as `(unknown)`, and adds an `h_score`.
         """
         return evaluate_run(self, labelled, root, strict, progress or WarningProgress())
+
+    def choose_for_labelling(
+        self, count: int = 30, *, progress: Progress | None = None, **settings: Any
+    ) -> list[str]:
+        """The paths of the target images that would teach most. `settings` are as in `label`."""
+        given = LabelSettings(count=count, **settings)
+        return [each.name for each in choose(self, given, progress or WarningProgress()).questions]
+
+    def label(self, count: int = 30, *, progress: Progress | None = None, **settings: Any) -> Path:
+        """Write `labels.csv` and `label.html` for those images, and return their folder.
+
+        Args:
+            **settings: The flags of `keras-vda label`: `out`, `random`, `target`, `seed`.
+        """
+        given = LabelSettings(count=count, **settings)
+        return prepare_labelling(self, given, progress or WarningProgress())
+
+    def adapt(self, target: Any, *, progress: Progress | None = None, **settings: Any) -> "Run":
+        """A new run for new images, which needs no source image. This one stays as it is.
+
+        Args:
+            target: As in `train`.
+            **settings: The flags of `keras-vda adapt`, such as `out` and `target_labels`.
+        """
+        given = AdaptSettings(target=target, **settings)
+        return Run(adapt(self, given, progress or ConsoleProgress()))
 
     def export(
         self, path: str | os.PathLike[str], format: str | None = None, overwrite: bool = False

@@ -4,7 +4,8 @@ from matplotlib.figure import Figure
 
 from keras_vda.common import Config
 from keras_vda.reporting import plots
-from keras_vda.reporting.page import picture, render
+from keras_vda.reporting.page import picture
+from keras_vda.reporting.templates import render
 from keras_vda.search.directory import ACCURACY_COLUMN
 from keras_vda.training.plan import REFERENCE
 from keras_vda_launcher.spaces import Choices, Range, Space

@@ -5,17 +5,21 @@ import json
 import numpy as np
 import pytest
 from scipy.special import softmax
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
 from keras_vda.auto import backbone
+from keras_vda.auto.active_learning import most_informative
 from keras_vda.auto.candidates import names, probe
 from keras_vda.auto.candidates.probe import LOGIT_SCALE, RIDGE
 from keras_vda.auto.confidence import FITTED, Calibration, likely_gain, temperature_for, tempered
 from keras_vda.auto.decision import decide
+from keras_vda.auto.few_labels import Given
 from keras_vda.auto.graph import Graph
 from keras_vda.auto.problem import Problem
 from keras_vda.auto.self_training import LeaveOneOut
+from keras_vda.auto.statistics import ClassStatistics
 
 pytestmark = pytest.mark.once
 
@@ -149,3 +153,34 @@ def test_temperatures_reach_the_confidence_and_keep_the_classes():
     assert (found.argmax(axis=1) == logits.argmax(axis=1)).all()
     temperature = temperature_for(softmax(logits, axis=1), 0.5)
     assert softmax(logits / temperature, axis=1).max(axis=1).mean() == pytest.approx(0.5, abs=1e-4)
+
+
+def test_labels_mend_a_class_that_looks_like_another_and_teach_a_new_one():
+    problem, truth = shifted([20] * 6 + [20])
+    truth = np.select([truth == 0, truth == 1], [1, 0], truth)
+    rows = np.r_[0:5, 20:25, 120:125]
+    decision = decide(problem, CALIBRATION, False, Given(rows, truth[rows], CLASSES + 1))
+    assert accuracy(decision.labels, truth) > 0.95 and not decision.foreign.any()
+
+
+def test_the_chosen_images_are_unsure_varied_and_from_each_foreign_group():
+    features, labels = draw([20] * 8, np.random.default_rng(0))
+    probabilities = np.where((labels < 3)[:, None], 0.5, [[1.0, 0.0]])
+    rows = most_informative([features], probabilities, labels > 5, 5, seed=0)
+    assert sorted(labels[rows]) == [0, 1, 2, 6, 7]
+    same = most_informative([np.ones((9, 4))], np.ones((9, 1)), np.zeros(9, bool), 9, seed=0)
+    assert sorted(same) == list(range(9))
+
+
+def test_drawn_features_have_the_sources_means_and_covariance(monkeypatch):
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2 * 2
+    features = (rng.normal(size=(300, 6)) @ rng.normal(size=(6, 6)) + labels[:, None]).astype("f")
+    reference = LinearDiscriminantAnalysis(store_covariance=True).fit(features, labels)
+    drawn = LinearDiscriminantAnalysis(store_covariance=True)
+    drawn.fit(*ClassStatistics.of(features, labels).sample(40_000, seed=0))
+    assert drawn.classes_.tolist() == [0, 2]
+    np.testing.assert_allclose(drawn.means_, reference.means_, atol=1e-3)
+    np.testing.assert_allclose(drawn.covariance_, reference.covariance_, atol=0.25)
+    monkeypatch.setattr("keras_vda.auto.statistics.COMPONENTS", 2)
+    drawn.fit(*ClassStatistics.of(features, labels).sample(40_000, seed=0))
+    np.testing.assert_allclose(*(np.diag(x.covariance_) for x in (drawn, reference)), rtol=0.05)

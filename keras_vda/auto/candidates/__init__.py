@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from keras_vda.auto.candidates.names import names
+from keras_vda.auto.candidates.old_model import old_model
 from keras_vda.auto.candidates.probe import probe
 from keras_vda.auto.problem import Problem
 from keras_vda.common import Array
@@ -12,4 +13,4 @@ from keras_vda.common import Array
 # the more it counts.
 Candidate: TypeAlias = Callable[[Problem], Array | None]
 
-CANDIDATES: dict[str, Candidate] = {"probe": probe, "names": names}
+CANDIDATES: dict[str, Candidate] = {"probe": probe, "names": names, "old model": old_model}

@@ -1,0 +1,100 @@
+"""Chooses images of a run's target for the user to label."""
+
+import hashlib
+from collections import defaultdict
+from itertools import accumulate
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from keras_vda.auto.active_learning import most_informative
+from keras_vda.data.images import ImagePath
+from keras_vda.data.names import UNKNOWN
+from keras_vda.data.tasks import Images, Task, images_of
+from keras_vda.errors import InputError
+from keras_vda.networks.backbones import feature_widths
+from keras_vda.reporting.labelling import Question, check_free, write_labelling
+from keras_vda.runs.derived import Parent
+from keras_vda.runs.stored import StoredRun
+from keras_vda.selection.evidence import MAX_ROWS
+from keras_vda.training.progress import Progress
+from keras_vda_launcher.settings import LabelSettings
+
+LIKELIEST, EXAMPLES = 5, 3  # classes shown for an image, and source images for a class
+
+
+class Choice(NamedTuple):
+    task: Task
+    questions: list[Question]
+
+
+def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choice:
+    """Never an image that the run has a label for. The target's own labels play no part."""
+    parent = Parent(run, settings.cache_dir, progress)
+    task = parent.task(parent.request(settings.target or None))
+    domains, given = task.adapted_to, run.given_labels
+    files = [path for domain in domains for path in domain.paths]
+    images = images_of(domains)
+    row_of = {digest: row for row, digest in enumerate(images.digests) if digest not in given}
+    if not row_of:
+        raise InputError(f"Every image of the target of {run.path} has a label already.")
+    if len(row_of) < settings.count:
+        progress.warn(f"Only {len(row_of)} images are left to label.")
+
+    # Shuffled by content, so that a later run gets much the same sample.
+    salt = str(settings.seed).encode()
+    shuffled = sorted(row_of, key=lambda digest: hashlib.sha256(salt + digest).digest())
+    rows = [row_of[digest] for digest in shuffled[: max(MAX_ROWS, settings.count)]]
+    count = min(settings.count, len(rows))
+    if settings.random:
+        picks: list[tuple[int, list[str]]] = [(place, []) for place in range(count)]
+    else:
+        picks = _informative(parent, task, images.take(rows), count, settings.seed)
+    questions = [
+        Question(str(files[rows[place]].absolute()), images.paths[rows[place]], likeliest)
+        for place, likeliest in picks
+    ]
+    return Choice(task, questions)
+
+
+def prepare_labelling(run: StoredRun, settings: LabelSettings, progress: Progress) -> Path:
+    """Writes `labels.csv` and `label.html`, and returns their folder."""
+    kind = "sample" if settings.random else "labels"
+    folder = Path(settings.out or f"{run.path.resolve()}-{kind}").expanduser()
+    earlier = [] if settings.random else _earlier_rows(run, progress)
+    check_free(folder, earlier)
+    task, questions = choose(run, settings, progress)
+    names = [name for name in task.class_names if name != UNKNOWN]
+    write_labelling(folder, questions, names, _examples(task, earlier), earlier)
+    return folder
+
+
+def _informative(
+    parent: Parent, task: Task, images: Images, count: int, seed: int
+) -> list[tuple[int, list[str]]]:
+    """Places among `images`, each with its likeliest classes."""
+    predictor, names = parent.predictor(task), np.array(parent.run.class_names)
+    features = predictor.extractor.pretrained_features(images)
+    ends = list(accumulate(feature_widths(predictor.extractor.pretrained)))[:-1]
+    probabilities = predictor.probabilities(parent.trained, images)
+    foreign = names[probabilities.argmax(axis=1)] == UNKNOWN
+    places = most_informative(np.hsplit(features, ends), probabilities, foreign, count, seed)
+    return [(i, names[np.argsort(-probabilities[i])[:LIKELIEST]].tolist()) for i in places]
+
+
+def _earlier_rows(run: StoredRun, progress: Progress) -> list[tuple[str, str]]:
+    rows = [(path, label) for path, label in run.given_labels.values() if Path(path).exists()]
+    if gone := len(run.given_labels) - len(rows):
+        progress.warn(f"{gone} images that were labelled earlier are gone, and are left out.")
+    return rows
+
+
+def _examples(task: Task, earlier: list[tuple[str, str]]) -> dict[str, list[ImagePath]]:
+    """A class without source images is shown by those that the user labelled."""
+    data, found = task.training_data, defaultdict[str, list[ImagePath]](list)
+    for path, label in zip(data.source.paths, data.source_labels, strict=True):
+        found[task.answers[label]].append(path)
+    for name, answer in earlier:
+        found[answer].append(Path(name))
+    return {name: paths[:EXAMPLES] for name, paths in found.items()}
