@@ -10,6 +10,7 @@ from keras_vda_launcher.doctor import diagnose
 from keras_vda_launcher.options import COUNT, EXISTING, flag, flags, only_flags
 from keras_vda_launcher.settings import (
     AdaptSettings,
+    DistillSettings,
     LabelSettings,
     SearchSettings,
     Settings,
@@ -195,6 +196,19 @@ def adapt(run: Path, **given: Any) -> None:
     start("adapt", run=run, settings=AdaptSettings(**given_flags(given)))
 
 
+@main.command(cls=Command, context_settings=CONTEXT)
+@click.argument("run", type=EXISTING)
+@only_flags(DistillSettings, DistillSettings.TAKES)
+def distill(run: Path, **given: Any) -> None:
+    """Train a small model that answers as the model of RUN does. RUN is not changed.
+
+    \b
+    keras-vda distill runs/field --out runs/small
+    keras-vda export runs/small --int8 --out small.onnx
+    """
+    start("distill", run=run, settings=DistillSettings(**given_flags(given)))
+
+
 @main.command(cls=Command)
 @click.argument("run", type=EXISTING)
 @click.option(
@@ -204,6 +218,13 @@ def adapt(run: Path, **given: Any) -> None:
 )
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The file or folder.")
 @click.option("--overwrite", is_flag=True, help="Replace an earlier export at --out.")
+@click.option("--int8", is_flag=True, help="Quantise an ONNX or LiteRT model, and check it.")
+@click.option(
+    "--target",
+    multiple=True,
+    metavar="DOMAIN",
+    help="Images to calibrate and check --int8 on. Default: the run's target.",
+)
 @flag("backend")
 def export(**arguments: Any) -> None:
     """Write the model of RUN for serving, and check it in its own runtime."""

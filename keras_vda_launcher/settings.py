@@ -332,6 +332,18 @@ class AdaptSettings(_Subset, frozen=True):
     )
 
 
+class DistillSettings(_Subset, frozen=True):
+    TAKES = ("target", "backbone", "image_size", "steps", "seed", *OutputSettings.about())
+
+    target: Annotated[
+        Domains, About("Images to learn from. Default: the run's target.", "DOMAIN")
+    ] = []
+    backbone: Annotated[
+        Location, About("The student's, as in `train`. Default: mobilenetv2.", "NAME")
+    ] = "mobilenetv2"
+    image_size: Annotated[Count, About("The student's. Default: 160.", "PIXELS")] = 160
+
+
 class LabelSettings(_Subset, frozen=True):
     TAKES = ("count", "random", "target", "seed", "out", "cache_dir", "backend")
 

@@ -35,6 +35,10 @@ class Calibration(NamedTuple):
         limits, coefficients, _ = zip(*fitted.values(), strict=True)
         return fitted.get(backbone, cls(max(limits), np.mean(coefficients, axis=0).tolist(), None))
 
+    def unchecked(self) -> Self:
+        """For a run unlike those on which the error was measured."""
+        return self._replace(error=None)
+
     def chances(self, labelling: Labelling) -> Array:
         return expit(evidence(labelling) @ self.coefficients)
 

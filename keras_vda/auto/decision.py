@@ -26,7 +26,7 @@ class Decision(NamedTuple):
         candidates: The classes that each candidate gives, without adaptation.
         groups: The rows of foreign images that look alike.
         estimate: Of the accuracy on the images that have no label, as a share of 1.
-        interval: Its range; all of 0 to 1 if this backbone's estimates were never checked.
+        interval: Its range; all of 0 to 1 if estimates of this kind were never checked.
     """
 
     labels: Array
@@ -76,7 +76,7 @@ class Decision(NamedTuple):
         if self.interval == (0, 1):
             yield (
                 f"Estimated target accuracy: {min(estimate, 99)} %, but that is a guess: estimates "
-                "were never checked with this backbone, recipe and image size."
+                "were never checked with this backbone, recipe, image size and kind of source."
             )
         else:
             yield (

@@ -58,7 +58,7 @@ def calibration_for(plan: Plan) -> Calibration:
     """The estimate's error was measured on a frozen backbone's features of 224 px squares."""
     calibration = Calibration.of("+".join(named_parts(plan.backbone)))
     as_fitted = plan.stages[-1].frozen and (plan.image_size, plan.view) == (224, "square")
-    return calibration if as_fitted else calibration._replace(error=None)
+    return calibration if as_fitted else calibration.unchecked()
 
 
 def examined(data: TrainingData) -> Images:

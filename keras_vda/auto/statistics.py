@@ -1,7 +1,5 @@
 """The source's classes as Gaussians, which can stand in for its images."""
 
-import zipfile
-from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,8 +9,6 @@ from sklearn.utils.extmath import randomized_svd
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.auto.problem import class_means, logits_of
 from keras_vda.common import Array
-from keras_vda.errors import InputError
-from keras_vda.files import replacing
 
 COMPONENTS = 256  # of the covariance; the rest is taken for noise, as in probabilistic PCA
 
@@ -83,18 +79,3 @@ class ClassStatistics(NamedTuple):
         half += rng.standard_normal(half.shape, "float32") * self.noise
         rows = np.resize(np.arange(len(self.classes)), 2 * count)
         return self.means[rows] + np.concatenate([half, -half]), self.classes[rows]
-
-    def save(self, file: Path) -> None:
-        with replacing(file) as scratch:
-            np.savez(scratch, **{k: v for k, v in self._asdict().items() if v is not None})
-
-    @classmethod
-    def load(cls, file: Path) -> Self:
-        try:
-            with np.load(file) as saved:
-                return cls(**saved)
-        except (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"Cannot read {file}: {error}. Restore it, or delete it to adapt from the model "
-                "alone."
-            ) from error

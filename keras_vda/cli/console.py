@@ -70,5 +70,6 @@ def note_validation(console: Progress, run: StoredRun) -> None:
 
 def _compared(run: StoredRun, figures: Config) -> str:
     if "parent" in run.config:
-        return f"old model {figures['baseline_accuracy']:.1f} %"
+        parent = "teacher" if run.config["method"] == "distill" else "old model"
+        return f"{parent} {figures['baseline_accuracy']:.1f} %"
     return f"source-only {figures['source_only_accuracy']:.1f} %"

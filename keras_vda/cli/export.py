@@ -1,8 +1,11 @@
 """`keras-vda export`"""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from keras_vda.runs.run import load_run
+from keras_vda.runs.export import export_run
+from keras_vda.runs.quantization import Quantization
+from keras_vda.runs.stored import StoredRun
 
 RESIZING = {
     "square": "bicubically, to a square",
@@ -10,12 +13,38 @@ RESIZING = {
 }
 
 
-def main(run: Path, format: str | None, out: Path, overwrite: bool) -> None:
-    loaded = load_run(run)
+def main(
+    run: Path,
+    format: str | None,
+    out: Path,
+    overwrite: bool,
+    int8: bool,
+    target: Sequence[str],
+) -> None:
+    loaded = StoredRun(run)
     print("Converting the model and checking the result", flush=True)
-    export = loaded.export(out, format, overwrite)
+    export = export_run(loaded, out, format, overwrite, int8, list(target) or None)
     size = loaded.config["image_size"]
     print(f"Wrote {export.path} and {export.classes}")
     print(f"Input: float32 (batch, {size}, {size}, 3), RGB in 0-255. Output: class probabilities.")
     print(f"Resize images to that as the run did: {RESIZING[loaded.config['view']]}.")
-    print(f"In its own runtime it agrees with the run to {export.difference:.1e}.")
+    if export.int8:
+        _describe(export.int8)
+    else:
+        print(f"In its own runtime it agrees with the run to {export.difference:.1e}.")
+
+
+def _describe(int8: Quantization) -> None:
+    if int8.calibration_images:
+        print(f"It was calibrated on {int8.calibration_images} target images.")
+    else:
+        print("It scales its activations as it runs, which suits a transformer.")
+    print(
+        f"Agreement with the float model: {int8.agreement:.1f} % of {int8.compared_images} "
+        f"{'other ' * bool(int8.calibration_images)}target images."
+    )
+    print(f"Size: {int8.megabytes:.1f} MB (float {int8.float_megabytes:.1f} MB).")
+    print(
+        f"Speed on this machine: {int8.milliseconds:.1f} ms an image "
+        f"(float {int8.float_milliseconds:.1f} ms)."
+    )

@@ -144,10 +144,10 @@ def pixel_batches(paths: Sequence[ImagePath], image_size: int, view: str) -> Ite
     return one_ahead(lambda batch: load_pixels(batch, image_size, view), batches)
 
 
-def predict_padded(model: keras.Model, pixels: Array) -> Any:
-    """Predict on up to `images_at_once()` at that one shape, so that nothing compiles twice."""
-    padding = np.zeros((images_at_once() - len(pixels), *pixels.shape[1:]), pixels.dtype)
-    outputs = model.predict_on_batch(np.concatenate([pixels, padding]))
+def predict_padded(model: keras.Model, pixels: Array, size: int | None = None) -> Any:
+    """Predict at one batch size, by default `images_at_once()`, so that nothing compiles twice."""
+    padding = [(0, (size or images_at_once()) - len(pixels))] + [(0, 0)] * (pixels.ndim - 1)
+    outputs = model.predict_on_batch(np.pad(pixels, padding))
     return keras.tree.map_structure(lambda output: output[: len(pixels)], outputs)
 
 

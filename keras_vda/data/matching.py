@@ -27,12 +27,22 @@ def matched(domain: Domain, class_names: Sequence[str], class_numbers: dict[str,
     domain = by_number(_with_fitting_column(domain, class_names), class_numbers)
     if domain.labels_are_folders:
         return domain
+    if domain.unknown_classes(class_names):
+        domain = numbers_as_names(domain, class_names)
     marks = set(missing_marks(domain.labels)) & set(domain.unknown_classes(class_names))
     if not marks:
         return domain
     remark = f"In {domain.name}, these labels look missing: {', '.join(sorted(marks))}."
     labels = [None if label in marks else label for label in domain.labels]
     return replace(domain, labels=labels, remarks=[*domain.remarks, remark])
+
+
+def numbers_as_names(domain: Domain, class_names: Sequence[str]) -> Domain:
+    """If a list's numbers are all classes, they hold whatever folders its images are in."""
+    keys = set(map(class_key, class_names))
+    if domain.numbers and all(class_key(number) in keys for number in domain.numbers if number):
+        return replace(domain, labels=domain.numbers, numbers=None)
+    return domain
 
 
 def renamed(domain: Domain, class_names: Sequence[str]) -> Domain:

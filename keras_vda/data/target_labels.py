@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from keras_vda.data.domains import Domain, why_unlabelled
-from keras_vda.data.matching import matched
+from keras_vda.data.matching import matched, numbers_as_names
 from keras_vda.data.names import UNKNOWN, class_key
 from keras_vda.errors import InputError
 
@@ -17,10 +17,7 @@ def filled_in(
 ) -> Domain:
     """Only the rows that have a label."""
     keys = set(map(class_key, class_names))
-    if domain.numbers and all(class_key(n) in keys for n in domain.numbers if n):
-        # The numbers are the classes, whatever folders their images are in.
-        domain = replace(domain, labels=domain.numbers, numbers=None)
-    domain = matched(domain, class_names, class_numbers)
+    domain = matched(numbers_as_names(domain, class_names), class_names, class_numbers)
     if not any(domain.labels):
         advice = why_unlabelled(domain) if domain.columns or domain.labels_are_folders else ""
         advice = advice or "Fill in its column `label`, or give the file that label.html saved."

@@ -1,23 +1,24 @@
 """Adapts a finished run to new images, without its source."""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from keras_vda.auto.pipeline import AUTO, calibration_for, examined, problem_of, run_auto
+from keras_vda.auto.pipeline import AUTO, calibration_for, examined
+from keras_vda.auto.source_free import run_source_free
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import Array
-from keras_vda.data.tasks import Images, Task, images_of
+from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
+from keras_vda.reporting.drift import TargetStatistics
 from keras_vda.reporting.outcome import Outcome
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.request import DataRequest
 from keras_vda.runs.results import snapshot, write_results
+from keras_vda.runs.statistics import load_statistics
 from keras_vda.runs.stored import StoredRun
-from keras_vda.selection.evidence import MAX_ROWS
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import Plan
@@ -26,7 +27,6 @@ from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import AdaptSettings
 
 ADAPT, OLD_MODEL = "adapt", "the old model"
-DRAWS = 200  # for each class; with fewer, the result varies with the seed
 
 
 def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
@@ -38,7 +38,7 @@ def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
     plan = parent.plan(**{"closed_set": run.config.get("closed_set")} | own)
     plan = plan.changed(stages=plan.stages[-1:])
     file = run.directory.class_statistics
-    statistics = ClassStatistics.load(file) if file.exists() else None
+    statistics = load_statistics(file, ClassStatistics)
     task = parent.task(request, plan.closed_set)
     progress.note(f"Adapting {run.path} to {len(task.training_data.target)} images")
     if statistics is None:
@@ -65,30 +65,27 @@ def _execute(
     # The parent's outputs among the task's answers, to which new labels may have added classes.
     places = np.array([task.answers.index(name) for name in parent.run.class_names])
     statistics = stored or _implied(parent, predictor)
-    statistics = statistics._replace(classes=places[statistics.classes])
-    calibration = calibration_for(plan)
-    if not (stored and stored.is_pretrained):
-        calibration = calibration._replace(error=None)
-
-    predictor = _with_drawn_source(predictor, statistics, plan.seed)
+    outputs = statistics.classes
+    statistics = statistics._replace(classes=places[outputs])
     first = parent.trained.members[0]
     # Only the first backbone is kept, and only its heads can judge the drawn features.
     old = Trained(
         [each for each in parent.trained.members if each.backbone is first.backbone], True
     )
-    taught = [places.tolist().index(label) for label in statistics.classes]
-    problem = problem_of(
-        predictor,
-        statistics.embeddings,
-        lambda images: predictor.probabilities(old, images)[:, taught],
-    )
-    runner = Runner(
-        plan.changed(closed_set=plan.closed_set or not stored),
-        predictor,
-        lambda _, stage: directory.checkpoints / f"{stage.name}.npz",
-    )
-    decision = run_auto(runner, calibration, problem)
-    trained = runner.trained[AUTO]
+    decision, trained = None, parent.trained
+    if _would_only_forget(parent, predictor, plan):
+        parent.progress.note("The run has learnt from labels of images like these, so it is kept.")
+    else:
+        runner = Runner(
+            plan.changed(closed_set=plan.closed_set or not stored),
+            predictor,
+            lambda _, stage: directory.checkpoints / f"{stage.name}.npz",
+        )
+        calibration = calibration_for(plan)
+        if not (stored and stored.is_pretrained):
+            calibration = calibration.unchecked()
+        decision = run_source_free(runner, statistics, old, outputs, calibration)
+        predictor, trained = runner.predictor, runner.trained[AUTO]
 
     scored = images_of([*task.targets, *task.validation])
     before = snapshot(predictor, old, scored)
@@ -102,18 +99,21 @@ def _execute(
     write_results(directory, outcome, predictor, trained, timing, stored and statistics)
 
 
+def _would_only_forget(parent: Parent, predictor: Predictor, plan: Plan) -> bool:
+    """What the parent's labels taught is worth more than adapting to their own domain again."""
+    run, data = parent.run, predictor.data
+    must_close = plan.closed_set and len(run.class_names) > data.num_classes
+    if not run.given_labels or data.labelled or must_close:
+        return False
+    usual = load_statistics(run.directory.target_statistics, TargetStatistics)
+    features = predictor.extractor.pretrained_features(examined(data))
+    return usual is not None and not usual.has_drifted(features)
+
+
 def _implied(parent: Parent, predictor: Predictor) -> ClassStatistics:
     images, classes = examined(predictor.data), parent.run.config["data"]["classes"]
     probabilities = predictor.probabilities(parent.trained, images)[:, :classes]
     return ClassStatistics.implied(predictor.extractor.pretrained_features(images), probabilities)
-
-
-def _with_drawn_source(predictor: Predictor, statistics: ClassStatistics, seed: int) -> Predictor:
-    extractor, each = predictor.extractor, MAX_ROWS // len(statistics.classes)
-    features, labels = statistics.sample(np.clip(each, 2, DRAWS), seed)
-    keys = extractor.filled(extractor.pretrained, predictor.data.target).hold(features)
-    source = Images([Path()] * len(keys), keys)
-    return predictor.on(replace(predictor.data, source=source, source_labels=labels))
 
 
 def _in_columns(probabilities: Array, places: Array) -> Array:

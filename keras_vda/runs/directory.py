@@ -45,6 +45,7 @@ class RunDirectory(OwnedDirectory):
         "report.html",
         "source_only.npz",
         "class_statistics.npz",
+        "target_statistics.npz",
         "config.json",
     )
 
@@ -58,6 +59,7 @@ class RunDirectory(OwnedDirectory):
         self.report = path / "report.html"
         self.reference = path / "source_only.npz"
         self.class_statistics = path / "class_statistics.npz"
+        self.target_statistics = path / "target_statistics.npz"
         self.checkpoints = path / "checkpoints"
         self.tensorboard = path / "tensorboard"
 

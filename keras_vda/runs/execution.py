@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_vda.auto.decision import Decision
-from keras_vda.auto.pipeline import AUTO, run_auto
+from keras_vda.auto.pipeline import AUTO, calibration_for, run_auto
 from keras_vda.common import Config
 from keras_vda.data.tasks import images_of
 from keras_vda.files import replacing
@@ -36,7 +36,9 @@ def execute(
 
     runner = experiment.runner(checkpoint, plan)
     runner.log_dir = directory.tensorboard if tensorboard else None
-    decision = run_stages(runner, with_reference=reference is None)
+    if reference is None:
+        runner.train(REFERENCE)
+    decision = run_stages(runner, experiment.request.has_predicted_labels())
     trained = runner.trained
 
     scored = images_of([*task.targets, *task.validation])
@@ -59,12 +61,11 @@ def execute(
     write_results(directory, outcome, predictor, trained[last.name], timing)
 
 
-def run_stages(runner: Runner, with_reference: bool = False) -> Decision | None:
+def run_stages(runner: Runner, has_predicted_labels: bool = False) -> Decision | None:
     """Train the last stage and all that it needs. Returns what `auto` decided, if it ran."""
-    if with_reference:
-        runner.train(REFERENCE)
     if runner.plan.method == AUTO:
-        return run_auto(runner)
+        calibration = calibration_for(runner.plan)
+        return run_auto(runner, calibration.unchecked() if has_predicted_labels else calibration)
     runner.train(runner.plan.stages[-1].name)
     return None
 

@@ -59,9 +59,14 @@ class Experiment:
         is_model = isinstance(settings.backbone, keras.Model)
         self.given_backbone = clone(settings.backbone) if is_model else None
         if "backbone" in settings.given:
-            settings = settings.changed(backbone=_lasting_name(settings.backbone))
+            settings = settings.changed(backbone=lasting_name(settings.backbone))
         self.draft = make_plan(settings, self.request.benchmark_keys())
         self._warnings: list[str] = []
+        if self.request.has_predicted_labels():
+            self._warnings.append(
+                "The source's labels are a model's predictions, so this run inherits its errors "
+                "and cannot estimate its accuracy. `keras-vda adapt` takes a run to new images."
+            )
         if settings.method == AUTO:
             self._settle_auto(settings)
         elif settings.descriptions:
@@ -200,13 +205,13 @@ def _like_earlier(settings: Settings, run: StoredRun) -> Settings:
     for key in names:
         value, stored = getattr(settings, key), getattr(network, key)
         if key in settings.given and not isinstance(value, keras.Model):
-            value = _lasting_name(value) if key == "backbone" else value
+            value = lasting_name(value) if key == "backbone" else value
             if value != stored:
                 raise InputError(f"The --baseline run has {key} {stored}, not {value}.")
     return settings.of(network, settings, baseline=run.path.resolve())
 
 
-def _lasting_name(backbone: Any) -> str:
+def lasting_name(backbone: Any) -> str:
     if isinstance(backbone, keras.Model):
         return f"(a Keras model with the weights {weights_digest(backbone)[:16]})"
     path = Path(str(backbone)).expanduser()

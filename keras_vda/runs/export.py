@@ -3,10 +3,12 @@
 import contextlib
 import importlib.util
 import io
+import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
@@ -15,16 +17,21 @@ from PIL import Image
 from keras_vda.common import Array
 from keras_vda.errors import InputError, check_choice
 from keras_vda.files import replacing, write_atomically
+from keras_vda.runs import quantization
 from keras_vda.runs.outputs import check_no_runs_file
+from keras_vda.runs.stored import StoredRun
 
 TOLERANCE = 1e-3  # in probability
 PROBE_GRIDS = (2, 7, 30)
+
+Predict = Callable[[Array], Array]
 
 
 class Export(NamedTuple):
     path: Path
     classes: Path
-    difference: float  # the largest, in probability, from the run's own model
+    difference: float  # the largest, in probability, from the run's own model, before any int8
+    int8: quantization.Quantization | None = None
 
 
 class Format(NamedTuple):
@@ -32,7 +39,25 @@ class Format(NamedTuple):
     backends: tuple[str, ...]
     packages: tuple[str, ...]
     write: Callable[[keras.Model, Path], None]
-    run: Callable[[Path, Array], Array]
+    load: Callable[[Path], Predict]
+    quantize: Callable[[keras.Model, Path, Array, Path], None] | None = None
+
+
+def export_run(
+    run: StoredRun,
+    path: str | os.PathLike[str],
+    format_name: str | None = None,
+    overwrite: bool = False,
+    int8: bool = False,
+    target: Any = None,
+) -> Export:
+    if target is not None and not int8:
+        raise InputError("--target gives the images that calibrate --int8. Add that flag.")
+    place = Path(path) if Path(path).name else Path(path).absolute()
+    load_pixels = (lambda: quantization.target_pixels(run, target)) if int8 else None
+    return export_model(
+        lambda: run.model, run.class_names, place, format_name, overwrite, load_pixels
+    )
 
 
 def export_model(
@@ -41,38 +66,58 @@ def export_model(
     path: Path,
     format_name: str | None = None,
     overwrite: bool = False,
+    load_pixels: Callable[[], Array] | None = None,
 ) -> Export:
+    """With `load_pixels`, which gives real images, the export is in int8."""
     check_no_runs_file(path)
     by_suffix = {each.suffix: name for name, each in FORMATS.items()}
     format_name = format_name or by_suffix.get(path.suffix.lower(), "savedmodel")
     check_choice("format", format_name, FORMATS)
+    target = FORMATS[format_name]
+    if load_pixels and not target.quantize:
+        raise InputError(f"--int8 is for the formats onnx and litert, not for {format_name}.")
     _check_request(format_name, path, overwrite)
     stem = path.name.removesuffix(FORMATS[format_name].suffix)
     classes, listing = path.with_name(f"{stem}.classes.txt"), "".join(f"{n}\n" for n in class_names)
     _check_class_list(classes, listing, path, stem)
-    model, target = load_model(), FORMATS[format_name]
+    pixels = load_pixels() if load_pixels else None
+    model, int8 = load_model(), None
     probes = _probe_images(model.inputs[0].shape[1])
     with _without_tf32(), replacing(path) as scratch:
         expected = model.predict_on_batch(probes)
-        # The converters narrate their work.
-        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            try:
-                target.write(model, scratch)
-                difference = float(np.abs(target.run(scratch, probes) - expected).max())
-            except OSError:
-                raise
-            except Exception as error:  # each converter and runtime has its own
-                raise InputError(
-                    f"This model cannot be exported as {format_name}: {error!s:.400}\n"
-                    "Try another --format."
-                ) from error
+        with _converting(format_name):
+            target.write(model, scratch)
+            difference = float(np.abs(target.load(scratch)(probes) - expected).max())
         if not difference <= TOLERANCE:
             raise InputError(
                 f"The {format_name} export differs from the run by {difference:.2g} in "
                 "probability, so it was not kept. Try another --format."
             )
+        if pixels is not None and target.quantize:
+            exported = scratch.rename(scratch.with_stem(f"{scratch.stem}-float"))
+            calibration, others = quantization.split(model, pixels)
+            with _converting(f"{format_name} in int8"):
+                target.quantize(model, exported, calibration, scratch)
+                int8 = quantization.compare(target.load, exported, scratch, calibration, others)
         write_atomically(classes, listing)
-    return Export(path, classes, difference)
+    return Export(path, classes, difference, int8)
+
+
+@contextlib.contextmanager
+def _converting(name: str) -> Iterator[None]:
+    """Silences the converters, which narrate their work, and words their failures."""
+    logging.disable(logging.ERROR)
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+            yield
+    except (OSError, InputError):
+        raise
+    except Exception as error:  # each converter and runtime has its own
+        raise InputError(
+            f"This model cannot be exported as {name}: {error!s:.400}\nTry another --format."
+        ) from error
+    finally:
+        logging.disable(logging.NOTSET)
 
 
 @contextlib.contextmanager
@@ -135,22 +180,28 @@ def _probe_images(size: int) -> Array:
     return np.stack([np.asarray(field.resize((size, size)), "float32") for field in fields])
 
 
-def _run_keras(path: Path, pixels: Array) -> Array:
-    return keras.saving.load_model(path).predict_on_batch(pixels)
+def _load_keras(path: Path) -> Predict:
+    return keras.saving.load_model(path).predict_on_batch
 
 
-def _run_saved_model(path: Path, pixels: Array) -> Array:
+def _load_saved_model(path: Path) -> Predict:
     import tensorflow as tf
 
     loaded = tf.saved_model.load(str(path))  # its functions do not keep its variables alive
-    return loaded.serve(pixels).numpy()
+    return lambda pixels: loaded.serve(pixels).numpy()
 
 
 def _write_onnx(model: keras.Model, path: Path) -> None:
     import onnx
+    import tensorflow as tf
+    import tf2onnx
 
-    model.export(str(path), "onnx", verbose=False)
-    exported = onnx.load(path)
+    # Or tf2onnx copies the graph before each of its passes, for a quarter of the whole time.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
+    # `model.export` takes longer to trace the model, since it also prepares a SavedModel.
+    serve = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
+    signature = [tf.TensorSpec(model.inputs[0].shape, name="pixels")]
+    exported, _ = tf2onnx.convert.from_function(serve, signature)
     nodes = []
     for node in exported.graph.node:
         if node.op_type != "Erfc":
@@ -168,20 +219,19 @@ def _write_onnx(model: keras.Model, path: Path) -> None:
     onnx.save(exported, path)
 
 
-def _run_onnx(path: Path, pixels: Array) -> Array:
+def _load_onnx(path: Path) -> Predict:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
-    return session.run(None, {session.get_inputs()[0].name: pixels})[0]
+    return lambda pixels: session.run(None, {"pixels": pixels})[0]
 
 
-def _run_litert(path: Path, pixels: Array) -> Array:
+def _load_litert(path: Path) -> Predict:
     from ai_edge_litert.interpreter import Interpreter
 
     runner = Interpreter(str(path)).get_signature_runner()
     (name,) = runner.get_input_details()
-    (probabilities,) = runner(**{name: pixels}).values()
-    return np.array(probabilities)
+    return lambda pixels: np.array(*runner(**{name: pixels}).values())
 
 
 FORMATS = {
@@ -190,21 +240,29 @@ FORMATS = {
         ("tensorflow", "jax", "torch"),
         (),
         lambda model, path: model.save(path),
-        _run_keras,
+        _load_keras,
     ),
     "savedmodel": Format(
         "",
         ("tensorflow",),
         (),
         lambda model, path: model.export(str(path), "tf_saved_model", verbose=False),
-        _run_saved_model,
+        _load_saved_model,
     ),
-    "onnx": Format(".onnx", ("tensorflow",), ("tf2onnx", "onnxruntime"), _write_onnx, _run_onnx),
+    "onnx": Format(
+        ".onnx",
+        ("tensorflow",),
+        ("tf2onnx", "onnxruntime"),
+        _write_onnx,
+        _load_onnx,
+        quantization.quantize_onnx,
+    ),
     "litert": Format(
         ".tflite",
         ("tensorflow",),
         ("ai_edge_litert",),
         lambda model, path: model.export(str(path), "litert", verbose=False),
-        _run_litert,
+        _load_litert,
+        quantization.quantize_litert,
     ),
 }

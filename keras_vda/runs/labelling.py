@@ -2,6 +2,7 @@
 
 import hashlib
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ from keras_vda.reporting.labelling import Question, check_free, write_labelling
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.stored import StoredRun
 from keras_vda.selection.evidence import MAX_ROWS
+from keras_vda.training.ensemble import Trained
+from keras_vda.training.inference import Predictor
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.settings import LabelSettings
 
@@ -50,7 +53,8 @@ def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choic
     if settings.random:
         picks: list[tuple[int, list[str]]] = [(place, []) for place in range(count)]
     else:
-        picks = _informative(parent, task, images.take(rows), count, settings.seed)
+        model = parent.predictor(task), parent.trained, run.class_names
+        picks = informative(*model, images.take(rows), count, settings.seed)
     questions = [
         Question(str(files[rows[place]].absolute()), images.paths[rows[place]], likeliest)
         for place, likeliest in picks
@@ -70,14 +74,19 @@ def prepare_labelling(run: StoredRun, settings: LabelSettings, progress: Progres
     return folder
 
 
-def _informative(
-    parent: Parent, task: Task, images: Images, count: int, seed: int
+def informative(
+    predictor: Predictor,
+    trained: Trained,
+    class_names: Sequence[str],
+    images: Images,
+    count: int,
+    seed: int,
 ) -> list[tuple[int, list[str]]]:
     """Places among `images`, each with its likeliest classes."""
-    predictor, names = parent.predictor(task), np.array(parent.run.class_names)
+    names = np.array(class_names)
     features = predictor.extractor.pretrained_features(images)
     ends = list(accumulate(feature_widths(predictor.extractor.pretrained)))[:-1]
-    probabilities = predictor.probabilities(parent.trained, images)
+    probabilities = predictor.probabilities(trained, images)
     foreign = names[probabilities.argmax(axis=1)] == UNKNOWN
     places = most_informative(np.hsplit(features, ends), probabilities, foreign, count, seed)
     return [(i, names[np.argsort(-probabilities[i])[:LIKELIEST]].tolist()) for i in places]

@@ -1,5 +1,7 @@
 """Reads new images as a run read its own, and puts them through its model."""
 
+import math
+import shlex
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -21,8 +23,10 @@ from keras_vda.data.threads import in_threads
 from keras_vda.data.views import FIXED_VIEWS
 from keras_vda.errors import InputError, abridged, check_count, check_number
 from keras_vda.hardware import images_at_once
+from keras_vda.reporting.drift import FEWEST_IMAGES, MAX_IMAGES, TargetStatistics
 from keras_vda.runs.directory import PREDICTION_COLUMNS
 from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
+from keras_vda.runs.statistics import load_statistics
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.fields import as_list
@@ -89,8 +93,32 @@ def opened(
 def probabilities(
     run: StoredRun, domains: list[Domain], strict: bool, progress: Progress
 ) -> Iterator[tuple[int, Array]]:
-    """Each readable image's row among `domains`, and its probabilities."""
-    model, remarks, reasons = run.model, Remarks(), []
+    """Each readable image's row among `domains`, and its probabilities. Warns last of drift."""
+    count = sum(map(len, domains))
+    # A few images do not pay for a whole batch. Powers of two keep the shapes to compile few.
+    size = min(images_at_once(), 1 << (count - 1).bit_length())
+    file = run.directory.target_statistics
+    usual = load_statistics(file, TargetStatistics) if count >= FEWEST_IMAGES else None
+    model, sample = run.model_with_features if usual else run.model, []
+    for rows, pixels in _batches(run, domains, size, strict, progress):
+        outputs = predict_padded(model, pixels, size)
+        if usual:
+            outputs, features = outputs
+            sample.append(features[np.array(rows) % math.ceil(count / MAX_IMAGES) == 0])
+        yield from zip(rows, outputs, strict=True)
+    if usual and usual.has_drifted(np.concatenate(sample)):
+        progress.warn(
+            "These images do not look like those that the run was adapted to, so its answers may "
+            "be wrong, and their confidence too high. To adapt it to them, run: keras-vda adapt "
+            f"{shlex.quote(str(run.path))} --target IMAGES"
+        )
+
+
+def _batches(
+    run: StoredRun, domains: list[Domain], count: int, strict: bool, progress: Progress
+) -> Iterator[tuple[list[int], Array]]:
+    """The rows and pixels of the readable images, up to `count` at a time."""
+    remarks, reasons = Remarks(), []
     files = [each for d in domains for each in zip(d.image_names, d.scaled_paths, strict=True)]
     view, size = FIXED_VIEWS[run.config["view"]], run.config["image_size"]
 
@@ -113,7 +141,7 @@ def probabilities(
         progress.warn(warning)
     for name, reason in (each for domain in domains for each in domain.skipped.items()):
         skip(name, reason)
-    any_readable, count = False, images_at_once()
+    any_readable = False
     for first in range(0, len(files), count):
         readable = {}
         for row, pixels in enumerate(in_threads(load, files[first : first + count]), first):
@@ -123,8 +151,7 @@ def probabilities(
                 readable[row] = pixels
         if readable:
             any_readable = True
-            outputs = predict_padded(model, np.stack(list(readable.values())))
-            yield from zip(readable, outputs, strict=True)
+            yield list(readable), np.stack(list(readable.values()))
         if len(files) > count:
             progress.advance("predicting", min(first + count, len(files)), len(files))
     if not any_readable:

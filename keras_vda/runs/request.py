@@ -19,6 +19,7 @@ from keras_vda.data.tasks import Classes, Task
 from keras_vda.data.tfds import TFDS_PREFIX
 from keras_vda.errors import InputError
 from keras_vda.hardware import has_accelerator
+from keras_vda.runs.outputs import holds_predictions
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.locations import data_folder
 from keras_vda_launcher.settings import DataSettings
@@ -63,6 +64,11 @@ class DataRequest(DataSettings, frozen=True):
             return ()
         several = "," in self.task.partition("-")[0]
         return (self.dataset, *[f"{self.dataset} multi-source"] * several)
+
+    def has_predicted_labels(self) -> bool:
+        """Whether a source is a file that `train` or `predict` wrote."""
+        files = (Path(_location(each)) for each in self.source)
+        return any(file.is_file() and holds_predictions(file) for file in files)
 
     def default_recipe(self) -> str:
         return "paper" if self.task and has_accelerator() else "fast"

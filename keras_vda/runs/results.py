@@ -8,7 +8,7 @@ from keras_vda.data.tasks import Images
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.directory import FORMAT_VERSION, PREDICTION_COLUMNS, RunDirectory
-from keras_vda.runs.source_statistics import source_statistics
+from keras_vda.runs.statistics import save_statistics, source_statistics, target_statistics
 from keras_vda.training.ensemble import Trained, assemble
 from keras_vda.training.inference import Predictor
 
@@ -38,8 +38,10 @@ def write_results(
     """`metrics.json` comes last, since it marks the run as finished."""
     from keras_vda.reporting.page import render_report  # matplotlib is slow to import
 
-    if statistics := source_statistics(outcome, predictor, trained, inherited):
-        statistics.save(directory.class_statistics)
+    with_names = outcome.decision is not None
+    of_source = source_statistics(outcome.task, predictor, trained, with_names, inherited)
+    save_statistics(directory.class_statistics, of_source)
+    save_statistics(directory.target_statistics, target_statistics(predictor, trained))
     with replacing(directory.model) as scratch:
         assemble(trained.members, predictor.extractor.plan.image_size).save(scratch)
     write_atomically(directory.classes, "".join(f"{name}\n" for name in outcome.outputs))

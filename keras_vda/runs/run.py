@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any
 from keras_vda.common import Config
 from keras_vda.reporting.notebook import render_cell
 from keras_vda.runs.adaptation import adapt
+from keras_vda.runs.distillation import distill
 from keras_vda.runs.evaluation import evaluate_run
-from keras_vda.runs.export import Export, export_model
+from keras_vda.runs.export import Export, export_run
 from keras_vda.runs.frames import frame_of, read_frame
 from keras_vda.runs.labelling import choose, prepare_labelling
 from keras_vda.runs.prediction import Prediction, stream_predictions
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import ConsoleProgress, Progress, WarningProgress
-from keras_vda_launcher.settings import AdaptSettings, LabelSettings
+from keras_vda_launcher.settings import AdaptSettings, DistillSettings, LabelSettings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -112,15 +113,28 @@ class Run(StoredRun):
         given = AdaptSettings(target=target, **settings)
         return Run(adapt(self, given, progress or ConsoleProgress()))
 
+    def distill(self, *, progress: Progress | None = None, **settings: Any) -> "Run":
+        """A new run with a small model, which has learnt this one's answers.
+
+        Args:
+            **settings: The flags of `keras-vda distill`, such as `out` and `target`.
+        """
+        return Run(distill(self, DistillSettings(**settings), progress or ConsoleProgress()))
+
     def export(
-        self, path: str | os.PathLike[str], format: str | None = None, overwrite: bool = False
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        overwrite: bool = False,
+        int8: bool = False,
+        target: Any = None,
     ) -> Export:
         """Write the model as `"keras"`, `"savedmodel"`, `"onnx"` or `"litert"`, and check it.
 
-        The format follows from the extension of `path` unless it is given.
+        The format follows from the extension of `path` unless it is given. `int8` is calibrated
+        and checked on `target`, or else on the run's own target images.
         """
-        place = Path(path) if Path(path).name else Path(path).absolute()
-        return export_model(lambda: self.model, self.class_names, place, format, overwrite)
+        return export_run(self, path, format, overwrite, int8, target)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:

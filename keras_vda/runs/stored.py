@@ -8,6 +8,7 @@ import keras
 
 from keras_vda.errors import InputError
 from keras_vda.runs.directory import RunDirectory, read_json
+from keras_vda.training.ensemble import FEATURES
 
 
 class StoredRun:
@@ -34,6 +35,12 @@ class StoredRun:
         except Exception as error:  # zip, HDF5 and Keras each have their own
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"Cannot load {self.directory.model}: {reason:.300}") from error
+
+    @cached_property
+    def model_with_features(self) -> keras.Model:
+        """It also returns what `target_statistics.npz` describes."""
+        model = self.model
+        return keras.Model(model.input, [model.output, model.get_layer(FEATURES).output])
 
     @property
     def given_labels(self) -> dict[bytes, tuple[str, str]]:

@@ -8,6 +8,8 @@ from keras_vda.common import Config
 from keras_vda.methods import Method
 from keras_vda.networks import Classifier
 
+FEATURES = "features"  # the layer of an assembled model that shows its first backbone's output
+
 
 class Member(NamedTuple):
     backbone: keras.Model
@@ -41,7 +43,7 @@ def assemble(members: list[Member], image_size: int) -> keras.Model:
         suffix = f"_{number}" if number > 1 else ""
         if id(backbone) not in features:
             backbone.name = f"backbone{suffix}"
-            features[id(backbone)] = backbone(pixels)
+            features[id(backbone)] = keras.layers.Identity(name=FEATURES + suffix)(backbone(pixels))
         head.name = f"head{suffix}"
         name = "probabilities" if len(members) == 1 else f"vote{suffix}"
         votes.append(keras.layers.Softmax(name=name, dtype="float32")(head(features[id(backbone)])))

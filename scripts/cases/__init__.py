@@ -1,1 +1,1 @@
-"""The real shifts on which `auto_accuracy.py` fits and measures `--method auto`."""
+"""The real shifts on which the scripts fit and measure `--method auto`."""

@@ -7,8 +7,8 @@ import numpy as np
 from keras_vda.common import Config
 
 COLUMNS = {
-    "source-only": "Source-only",
-    "auto": "`auto`",
+    "before": "Source-only",
+    "after": "`auto`",
     "h_score": "H-score",
     "estimate": "Estimate",
     "low": "From",
@@ -29,9 +29,9 @@ def print_table(title: str, rows: Sequence[Config], columns: dict[str, str] = CO
 
 
 def print_honesty(rows: Sequence[Config]) -> None:
-    errors = [abs(row["estimate"] - row["auto"]) for row in rows]
-    held = sum(row["low"] <= round(row["auto"], 1) <= row["high"] for row in rows)
-    gains = [row["auto"] - row["source-only"] for row in rows if "helped" in row["verdict"]]
+    errors = [abs(row["estimate"] - row["after"]) for row in rows]
+    held = sum(row["low"] <= round(row["after"], 1) <= row["high"] for row in rows)
+    gains = [row["after"] - row["before"] for row in rows if "helped" in row["verdict"]]
     print(
         f"\nThe estimate is off by {np.mean(errors):.1f} on average and {max(errors):.1f} at "
         f"worst, and its range holds the truth in {held} of {len(rows)} runs. "

@@ -2,14 +2,17 @@
 
 import shutil
 
+import numpy as np
 import pytest
 
 import keras_vda as vda
+from keras_vda.training.progress import WarningProgress
 from tests.samples import COLORS, StopAt, assert_same_weights, write_domain
 
 pytestmark = pytest.mark.once
 
 QUIET = vda.Progress()
+TINTED = {name: (0.6 * r + 100, 0.6 * g + 10, 0.6 * b + 10) for name, (r, g, b) in COLORS.items()}
 
 
 def contents(folder):
@@ -31,11 +34,7 @@ def run(studio, tmp_path):
 
 @pytest.fixture
 def site(tmp_path):
-    """In a red light."""
-    tinted = {
-        name: (0.3 * r + 170, 0.3 * g + 20, 0.3 * b + 20) for name, (r, g, b) in COLORS.items()
-    }
-    return write_domain(tmp_path / "site", seed=2, count=12, colors=tinted)
+    return write_domain(tmp_path / "site", seed=2, count=12, colors=TINTED)
 
 
 def test_it_beats_the_old_model_resumes_and_changes_nothing(run, site, tmp_path):
@@ -47,9 +46,7 @@ def test_it_beats_the_old_model_resumes_and_changes_nothing(run, site, tmp_path)
     assert metrics["source_only_accuracy"] is None and metrics["verdict"]["result"] == "helped"
     report = new.directory.report.read_text("utf-8")
     assert "the old model" in report and "source-only" not in report
-    assert (
-        contents(new.path)[new.directory.class_statistics] == before[run.directory.class_statistics]
-    )
+    np.testing.assert_equal(*(dict(np.load(r.directory.class_statistics)) for r in (run, new)))
 
     with pytest.raises(KeyboardInterrupt):
         run.adapt(site, out=tmp_path / "killed", steps=60, progress=StopAt("auto", 30))
@@ -67,7 +64,7 @@ def test_it_beats_the_old_model_resumes_and_changes_nothing(run, site, tmp_path)
 
 def test_a_run_without_statistics_adapts_from_its_model(run, studio, tmp_path, no_report):
     run.directory.class_statistics.write_bytes(b"damaged")
-    with pytest.raises(vda.InputError, match="delete it to adapt from the model alone"):
+    with pytest.raises(vda.InputError, match="delete it to do without"):
         run.adapt(studio["target"], progress=QUIET)
     run.directory.class_statistics.unlink()
     site = write_domain(tmp_path / "dark", seed=3, haze=-40, count=12)
@@ -96,3 +93,27 @@ def test_a_class_that_labels_add_reaches_the_next_site(run, tmp_path, no_report)
 def test_settings_that_it_cannot_use_are_refused(run, site):
     with pytest.raises(vda.InputError, match="backbone"):
         run.adapt(site, backbone="resnet18")
+
+
+def test_what_labels_taught_is_kept_in_their_own_domain(run, site, tmp_path, no_report):
+    labels = tmp_path / "labels.txt"
+    labels.write_text(f"{site}/red/0.png red\n")
+    settings = {"steps": 20, "progress": QUIET}
+    taught = run.adapt(site, target_labels=labels, out=tmp_path / "taught", **settings)
+    more = write_domain(tmp_path / "more", seed=3, count=12, colors=TINTED)
+    again = taught.adapt(more, out=tmp_path / "again", **settings)
+    assert_same_weights(again.model, taught.model)
+    assert again.metrics["target_accuracy"] == again.metrics["baseline_accuracy"]
+
+
+def test_the_report_compares_each_of_several_sites(run, site, studio, tmp_path):
+    new = run.adapt([site, studio["target"]], out=tmp_path / "new", steps=2, progress=QUIET)
+    old = new.metrics["per_domain"][str(site)]["baseline_accuracy"]
+    by_domain = new.directory.report.read_text("utf-8").partition("by target domain")[2]
+    assert f"{old:.1f}" in by_domain
+
+
+def test_training_on_predictions_names_adapt(run, studio, tmp_path, no_report):
+    settings = studio | {"source": run.directory.predictions, "method": "auto", "steps": 2}
+    with pytest.warns(UserWarning, match=r"a model's predictions.* `keras-vda adapt`"):
+        vda.train(**settings, out=tmp_path / "new", progress=WarningProgress())

@@ -1,14 +1,22 @@
+import shutil
+
 import keras
 import numpy as np
 import pytest
 from scipy.special import softmax
 
 import keras_vda as vda
+from keras_vda.cli import export as command
+from keras_vda.data.views import load_pixels
 from keras_vda.networks import build_head, load_backbone
-from keras_vda.runs.export import FORMATS, export_model
+from keras_vda.runs.export import FORMATS, export_model, export_run
 from keras_vda.training.ensemble import Member, assemble
 from tests.networks.test_backbones import tiny_dino
-from tests.samples import tiny_backbone
+from tests.samples import tiny_backbone, write_domain
+
+on_tensorflow = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="no other backend writes ONNX or LiteRT"
+)
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +38,7 @@ def test_each_format_predicts_the_same_or_says_that_it_cannot(name, ensemble, tm
     export = export_model(lambda: ensemble, ["a", "b", "c"], path)
     pixels = np.random.default_rng(1).uniform(0, 255, (5, 28, 28, 3)).astype("float32")
     expected = ensemble.predict_on_batch(pixels)
-    np.testing.assert_allclose(FORMATS[name].run(path, pixels), expected, atol=1e-5)
+    np.testing.assert_allclose(FORMATS[name].load(path)(pixels), expected, atol=1e-5)
     assert export.classes.read_text() == "a\nb\nc\n"
     with pytest.raises(vda.InputError, match="--overwrite"):
         export_model(lambda: ensemble, ["a", "b", "c"], path)
@@ -38,7 +46,7 @@ def test_each_format_predicts_the_same_or_says_that_it_cannot(name, ensemble, tm
 
 @pytest.mark.once
 def test_an_export_that_disagrees_is_not_kept(ensemble, tmp_path, monkeypatch):
-    wrong = FORMATS["keras"]._replace(run=lambda path, pixels: np.zeros((len(pixels), 3)))
+    wrong = FORMATS["keras"]._replace(load=lambda path: lambda pixels: np.zeros((len(pixels), 3)))
     monkeypatch.setitem(FORMATS, "keras", wrong)
     with pytest.raises(vda.InputError, match="differs from the run"):
         export_model(lambda: ensemble, ["a", "b", "c"], tmp_path / "model.keras")
@@ -54,3 +62,83 @@ def test_a_shipped_model_averages_all_its_networks():
     expected = np.mean([softmax(head.predict_on_batch(features), axis=1) for head in heads], axis=0)
     model = assemble([Member(backbone, head) for head in heads], 16)
     np.testing.assert_allclose(model.predict_on_batch(pixels), expected, atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def homeless(studio, tmp_path_factory):
+    """A run whose own target is gone."""
+    folder = tmp_path_factory.mktemp("homeless")
+    target = shutil.copytree(studio["target"], folder / "target")
+    settings = studio | {"target": target, "method": "source-only", "cache_dir": folder}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("keras_vda.reporting.page.render_report", lambda *_: "")
+        run = vda.train(**settings, out=folder / "run", progress=vda.Progress())
+    shutil.rmtree(target)
+    return run
+
+
+def weight_types(path):
+    if path.suffix == ".onnx":
+        import onnx
+
+        tensors = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+        return {each.dtype.name for each in tensors if each.ndim > 1}
+    from ai_edge_litert.interpreter import Interpreter
+
+    return {each["dtype"].__name__ for each in Interpreter(str(path)).get_tensor_details()}
+
+
+@on_tensorflow
+@pytest.mark.parametrize("name", ["onnx", pytest.param("litert", marks=pytest.mark.slow)])
+def test_int8_is_calibrated_and_checked_on_different_images(name, homeless, tmp_path, capsys):
+    target = write_domain(tmp_path / "target", seed=3, haze=60)
+    shutil.copytree(target, tmp_path / "copies")
+    path = tmp_path / "out" / f"model{FORMATS[name].suffix}"
+    command.main(homeless.path, None, path, False, True, [target, tmp_path / "copies"])
+    said = capsys.readouterr().out
+    assert "calibrated on 6 target images" in said and "100.0 % of 12 other" in said
+    assert {each.name for each in path.parent.iterdir()} == {path.name, "model.classes.txt"}
+    assert "int8" in weight_types(path)
+    pixels = load_pixels(sorted(target.glob("*/0.png")), 16)
+    expected = homeless.model.predict_on_batch(pixels)
+    np.testing.assert_allclose(FORMATS[name].load(path)(pixels), expected, atol=0.05)
+
+
+@on_tensorflow
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["onnx", "litert"])
+def test_a_transformer_is_quantised_without_calibration(name, ensemble, tmp_path):
+    pixels = np.random.default_rng(1).uniform(0, 255, (12, 28, 28, 3)).astype("float32")
+    path = tmp_path / f"model{FORMATS[name].suffix}"
+    int8 = export_model(lambda: ensemble, ["a", "b", "c"], path, load_pixels=lambda: pixels).int8
+    assert (int8.calibration_images, int8.agreement) == (0, 100)
+    assert name == "litert" or "int8" in weight_types(path)  # LiteRT leaves small matrices alone
+
+
+@on_tensorflow
+def test_a_model_that_int8_breaks_does_not_replace_the_old_export(tmp_path):
+    # One huge feature sets the scale, and the two that decide the class are rounded to zero.
+    stack = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(3), keras.layers.ReLU()]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *stack, keras.layers.Dense(2, "softmax")])
+    kernels = np.diag([1e-3, 1e-3, 1e3]), np.eye(3, 2)
+    model.set_weights([kernels[0], np.zeros(3), kernels[1], np.zeros(2)])
+    pixels = np.random.default_rng(0).uniform(0, 255, (30, 4, 4, 3)).astype("float32")
+    path = tmp_path / "model.onnx"
+    export_model(lambda: model, ["a", "b"], path)
+    before = {each: each.read_bytes() for each in tmp_path.iterdir()}
+    with pytest.raises(vda.InputError, match=r"of 20 target images.* not kept"):
+        export_model(lambda: model, ["a", "b"], path, overwrite=True, load_pixels=lambda: pixels)
+    assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
+
+
+@on_tensorflow
+def test_int8_says_what_it_lacks(homeless, tmp_path):
+    few = write_domain(tmp_path / "few", count=3)
+    for name, options, message in [
+        ("model.keras", {"int8": True}, "onnx and litert"),
+        ("model.onnx", {"int8": True}, "any more. Give its images as --target"),
+        ("model.onnx", {"int8": True, "target": few}, "there are 9"),
+        ("model.onnx", {"target": few}, "--int8"),
+    ]:
+        with pytest.raises(vda.InputError, match=message):
+            export_run(homeless, tmp_path / name, **options)

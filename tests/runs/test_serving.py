@@ -97,3 +97,36 @@ def test_images_that_were_trained_on_never_count(run, target, tmp_path, capsys):
 @pytest.mark.parametrize(("images", "ends"), [(100, [82.6, 94.5]), (400, [86.7, 92.6])])
 def test_wilson_intervals(images, ends):
     assert wilson_interval(images * 9 // 10, images) == pytest.approx(ends, abs=0.05)
+
+
+def test_predict_names_adapt_for_enough_images_of_another_domain(run, tmp_path):
+    def notices(images):
+        heard = Heard()
+        run.predict(images, progress=heard)
+        return [warning for warning in heard.warnings if "keras-vda adapt" in warning]
+
+    same = write_domain(tmp_path / "same", seed=5, haze=60, count=20, colors=NAMES)
+    dark = write_domain(tmp_path / "dark", seed=6, haze=-20, count=7, colors=NAMES)
+    files = sorted(dark.glob("*/*"))
+    assert len(notices(dark)) == 1
+    assert not notices(same) + notices(same / "NA") + notices(files[:19]) + notices(files[:1] * 20)
+
+
+@once
+def test_one_image_is_not_padded_to_a_batch(run, target, monkeypatch):
+    sizes, predict = [], run.model.predict_on_batch
+    monkeypatch.setattr(run.model, "predict_on_batch", lambda x: sizes.append(len(x)) or predict(x))
+    files = sorted(target.glob("*/1.png"))
+    alone, together = run.predict(files[0])[0], run.predict(files)[0]
+    assert sizes == [1, 4] and alone.confidence == pytest.approx(together.confidence, abs=1e-5)
+
+
+@once
+def test_a_sample_with_numbers_for_classes_is_scored_by_its_labels(studio, tmp_path, no_report):
+    colors = dict(zip("123", COLORS.values(), strict=True))
+    source = write_domain(tmp_path / "numbers", colors=colors)
+    run = vda.train(**studio | {"source": source}, out=tmp_path / "run", progress=vda.Progress())
+    days = write_domain(tmp_path / "days", seed=1, haze=60)
+    rows = [(days / name / "0.png", number) for name, number in zip(COLORS, colors, strict=True)]
+    write_csv(tmp_path / "sample.csv", [("path", "label"), *rows])
+    assert run.evaluate(tmp_path / "sample.csv")["accuracy"] == 100

@@ -1,0 +1,212 @@
+"""`distill`: trains a small student on a run's images, with that run as the teacher."""
+
+import math
+import tempfile
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from keras_vda.auto.confidence import temperature_for
+from keras_vda.common import Array, Config
+from keras_vda.data.domains import Domain, checked
+from keras_vda.data.rows import evenly_spaced
+from keras_vda.data.tasks import Images, Task, TrainingData, images_of
+from keras_vda.data.views import load_pixels
+from keras_vda.errors import InputError
+from keras_vda.networks.backbones import load_backbone
+from keras_vda.reporting.metrics import wilson_interval
+from keras_vda.reporting.speed import one_by_one
+from keras_vda.reporting.student import StudentOutcome
+from keras_vda.runs.derived import Parent
+from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.experiment import lasting_name
+from keras_vda.runs.results import snapshot, write_results
+from keras_vda.runs.scaling import usual_scales
+from keras_vda.runs.stored import StoredRun
+from keras_vda.training.ensemble import Trained, assemble
+from keras_vda.training.extraction import Extractor
+from keras_vda.training.inference import Predictor
+from keras_vda.training.plan import REFERENCE, Plan, Stage
+from keras_vda.training.progress import Progress
+from keras_vda.training.runner import Runner
+from keras_vda_launcher.settings import DistillSettings
+
+DISTILL = "distill"
+HEAD = Stage(name="student-head", method=REFERENCE, steps=1000)
+FINETUNING = Stage(
+    name="student",
+    method=REFERENCE,
+    starts_from=HEAD.name,
+    augmentation="mild-crop",
+    steps=200,
+    batch_size=24,
+    learning_rate=0.01,
+    schedule="progress",
+    weight_decay=1e-4,
+    backbone_rate=0.3,
+    clip_norm=1.0,
+)
+FROZEN_SHARE = 0.35  # of the backbone's layers: the first, which cost most and differ least
+HELD_BACK_SHARE, MAX_HELD_BACK = 0.1, 500
+SOURCE_SHARE = 1 / 4  # of the images that training draws
+MIN_PER_CLASS, MIN_TARGET_IMAGES = 5, 10
+TIMED_IMAGES = 9
+
+
+def distill(teacher: StoredRun, settings: DistillSettings, progress: Progress) -> Path:
+    """Train a student, or go on with one, and return its run directory."""
+    parent, plan = Parent(teacher, settings.cache_dir, progress), _plan(settings)
+    request = parent.request(settings.target or None)
+    task = parent.task(request)
+    held_back, rest = _split(task.training_data.target, teacher)
+    progress.note(
+        f"Distilling {teacher.path} into {plan.backbone} at {plan.image_size} px, on "
+        f"{len(task.training_data.source)} source and {len(rest)} target images"
+    )
+    network = load_backbone(plan.backbone, plan.image_size)
+    extractor = Extractor(plan, network, parent.features, progress)
+    work = partial(_teach, parent, task, extractor, rest, held_back)
+    config = parent.config(DISTILL, request, task, plan)
+    return parent.derive(config, settings.out, settings.overwrite, work)
+
+
+def _plan(settings: DistillSettings) -> Plan:
+    return Plan(
+        method=DISTILL,
+        recipe="finetune",
+        seed=settings.seed,
+        backbone=lasting_name(settings.backbone),
+        image_size=settings.image_size,
+        stages=[stage.changed(**settings.only("steps").as_json()) for stage in (HEAD, FINETUNING)],
+    )
+
+
+def _split(target: Images, teacher: StoredRun) -> tuple[Images, Images]:
+    """The images to hold back and the others, without copies and without the user's labelled."""
+    given = teacher.given_labels
+    rows = {digest: row for row, digest in enumerate(target.digests) if digest not in given}
+    if len(set(target.digests)) < MIN_TARGET_IMAGES or len(rows) < 2:
+        raise InputError(
+            f"distill needs {MIN_TARGET_IMAGES} different target images or more, some of them "
+            "without a label from --target-labels. Give more as --target."
+        )
+    # Content order is as good as random.
+    count, kept = min(math.ceil(HELD_BACK_SHARE * len(rows)), MAX_HELD_BACK), list(rows.values())
+    return target.take(kept[:count]), target.take(kept[count:])
+
+
+def _teach(
+    parent: Parent,
+    task: Task,
+    extractor: Extractor,
+    target: Images,
+    held_back: Images,
+    directory: RunDirectory,
+) -> None:
+    started, scored = time.monotonic(), images_of(task.targets)
+    teacher, student = parent.predictor(task), Predictor(extractor, task.training_data)
+    reference = snapshot(teacher, parent.trained, scored)
+    data = _with_soft_labels(parent, teacher, target, extractor.plan)
+    trained = _train(student, data, directory)
+
+    answers = teacher.probabilities(parent.trained, held_back)
+    _temper(student, trained, [(held_back, answers), (scored, reference.probabilities)])
+    same = student.probabilities(trained, held_back).argmax(axis=1) == answers.argmax(axis=1)
+    figures = {
+        "agreement": round(100 * float(same.mean()), 2),
+        "agreement_interval": wilson_interval(int(same.sum()), len(same)),
+        "held_back_images": len(same),
+        "teacher_megabytes": _megabytes(parent.run.directory.model),
+        **_size_and_speed(trained, extractor.plan, target),
+    }
+    own = snapshot(student, trained, scored)
+    outcome = StudentOutcome(task, own, reference, trained.history, figures)
+    timing = {
+        "resumed_from_step": trained.restored_steps or None,
+        "seconds": round(time.monotonic() - started, 1),
+    }
+    write_results(directory, outcome, student, trained, timing)
+
+
+def _with_soft_labels(
+    parent: Parent, teacher: Predictor, target: Images, plan: Plan
+) -> TrainingData:
+    """Both domains as one labelled source. The target has the teacher's probabilities."""
+    data, outputs = teacher.data, len(parent.run.class_names)
+    draws = max(stage.steps * stage.batch_size for stage in plan.stages)
+    target = target.take(evenly_spaced(len(target), draws))
+    usable = np.flatnonzero((data.source_labels >= 0) & (data.source_labels < outputs))
+    wanted = round(len(target) * SOURCE_SHARE / (1 - SOURCE_SHARE))
+    # Every class keeps a few images, since the target may lack it.
+    firsts = [
+        usable[data.source_labels[usable] == label][:MIN_PER_CLASS] for label in range(outputs)
+    ]
+    rows = np.union1d(usable[:wanted], np.concatenate(firsts))
+    repeated = np.tile(np.arange(len(target)), max(1, round(len(rows) / max(wanted, 1))))
+    one_hot = np.eye(outputs, dtype="float32")[data.source_labels[rows]]
+    soft = teacher.probabilities(parent.trained, target)[repeated]
+    labelled, given = _given(parent, data.target)
+    return replace(
+        data,
+        source=data.source.take(rows) + target.take(repeated),
+        source_labels=np.concatenate([one_hot, soft]),
+        target=target,
+        num_classes=outputs,
+        labelled=labelled,
+        given_labels=given,
+    )
+
+
+def _given(parent: Parent, target: Images) -> tuple[Images, Array]:
+    """What the user labelled for the teacher, as far as those images are still there."""
+    run, given = parent.run, parent.run.given_labels
+    found = dict(zip(target.digests, target.paths, strict=True))
+    files = [Path(path) for digest, (path, _) in given.items() if digest not in found]
+    if files := [file for file in files if file.is_file()]:
+        domain = Domain("the labelled images", files, [None] * len(files))
+        domain = checked(domain, known=usual_scales(run.config))
+        found |= zip(domain.digests, domain.scaled_paths, strict=True)
+    digests = sorted(given.keys() & found.keys())
+    if lost := len(given) - len(digests):
+        parent.progress.warn(f"{lost} images of the teacher's --target-labels are gone.")
+    labels = [run.class_names.index(given[digest][1]) for digest in digests]
+    return Images([found[digest] for digest in digests], digests), np.array(labels, "int32")
+
+
+def _train(student: Predictor, data: TrainingData, directory: RunDirectory) -> Trained:
+    plan, layers = student.extractor.plan, student.extractor.pretrained.layers
+    for layer in layers[: int(FROZEN_SHARE * len(layers))]:
+        layer.trainable = False
+    runner = Runner(plan, student, lambda _, stage: directory.checkpoints / f"{stage.name}.npz")
+    members = runner.train(FINETUNING.name, data).members
+    members[0].backbone.trainable = True
+    stages = runner.trained.values()
+    history = [row for stage in stages for row in stage.history]
+    # The backbone is final, so each image's features need computing only once.
+    return Trained(members, True, history, sum(stage.restored_steps for stage in stages))
+
+
+def _temper(student: Predictor, trained: Trained, answers: list[tuple[Images, Array]]) -> None:
+    """Lowers the mean confidence until it is above the teacher's on none of these sets."""
+    temperatures = [
+        temperature_for(student.probabilities(trained, images), taught.max(axis=1).mean())
+        for images, taught in answers
+    ]
+    last_layer = trained.members[0].head.layers[-1]
+    last_layer.set_weights([weight / max(1, *temperatures) for weight in last_layer.get_weights()])
+
+
+def _size_and_speed(trained: Trained, plan: Plan, images: Images) -> Config:
+    model = assemble(trained.members, plan.image_size)
+    pixels = load_pixels(images.paths[:TIMED_IMAGES], plan.image_size, plan.view)
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(file := Path(folder, "model.keras"))
+        size = _megabytes(file)
+    return {"megabytes": size, "milliseconds": one_by_one(model.predict_on_batch, pixels)[1]}
+
+
+def _megabytes(file: Path) -> float:
+    return round(file.stat().st_size / 1e6, 2)

@@ -1,0 +1,121 @@
+"""Turns an export into int8, and judges the result on images that did not calibrate it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+
+from keras_vda.common import Array
+from keras_vda.data.views import load_pixels
+from keras_vda.errors import InputError
+from keras_vda.networks.graph import layers_of_kind
+from keras_vda.reporting.speed import one_by_one
+from keras_vda.runs.derived import Parent
+from keras_vda.runs.stored import StoredRun
+from keras_vda.training.progress import Progress
+
+MAX_IMAGES, MIN_IMAGES = 300, 10
+CALIBRATION_SHARE = 1 / 3
+MIN_AGREEMENT = 90.0  # in percent
+
+
+class Quantization(NamedTuple):
+    """An int8 export beside the float one, both in their own runtime."""
+
+    calibration_images: int  # 0 if activations are scaled as the model runs
+    compared_images: int
+    agreement: float  # the percentage of those that get the same class
+    megabytes: float
+    float_megabytes: float
+    milliseconds: float  # for one image
+    float_milliseconds: float
+
+
+def target_pixels(run: StoredRun, target: Any = None) -> Array:
+    """A sample of `target`, or else of the run's own, as the model takes it."""
+    parent = Parent(run, None, Progress())
+    images = parent.task(parent.request(target).without("source")).training_data.target
+    # Content order is as good as random. A copy would be on both sides of the split.
+    paths = list(dict(zip(images.digests, images.paths, strict=True)).values())
+    if len(paths) < MIN_IMAGES:
+        raise InputError(
+            f"--int8 needs {MIN_IMAGES} different images or more, and there are {len(paths)}. "
+            "Give more as --target."
+        )
+    return load_pixels(paths[:MAX_IMAGES], run.config["image_size"], run.config["view"])
+
+
+def split(model: keras.Model, pixels: Array) -> tuple[Array, Array]:
+    """Images to calibrate on, and images to compare on.
+
+    A transformer gets none of the first: its activations have outliers that no fixed scale suits.
+    """
+    is_transformer = any(layers_of_kind(model, keras.layers.LayerNormalization))
+    count = round(CALIBRATION_SHARE * len(pixels))
+    return pixels[: 0 if is_transformer else count], pixels[count:]
+
+
+def quantize_onnx(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:
+    from onnxruntime import quantization
+
+    class Reader(quantization.CalibrationDataReader):
+        inputs = ({"pixels": image[None]} for image in calibration)
+
+        def get_next(self) -> dict[str, Array] | None:
+            return next(self.inputs, None)
+
+    if not len(calibration):
+        quantization.quantize_dynamic(exported, path, ["MatMul"], per_channel=True)
+        return
+    fused = exported.with_suffix(".fused.onnx")  # batch norm goes into the convolutions
+    quantization.quant_pre_process(exported, fused, skip_symbolic_shape=True)
+    quantization.quantize_static(
+        fused,
+        path,
+        Reader(),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+        nodes_to_exclude=_softmaxes(fused),
+    )
+
+
+def _softmaxes(path: Path) -> list[str]:
+    """In int8 they would round the probabilities to 256ths."""
+    import onnx
+
+    return [node.name for node in onnx.load(path).graph.node if node.op_type == "Softmax"]
+
+
+def quantize_litert(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:
+    import tensorflow as tf
+
+    options: dict[str, Any] = {"optimizations": [tf.lite.Optimize.DEFAULT]}
+    if len(calibration):
+        options["representative_dataset"] = lambda: ([image[None]] for image in calibration)
+    model.export(str(path), "litert", verbose=False, **options)
+
+
+def compare(
+    load: Callable[[Path], Callable[[Array], Array]],
+    exported: Path,
+    quantized: Path,
+    calibration: Array,
+    pixels: Array,
+) -> Quantization:
+    """Refuses a model that quantising has broken."""
+    expected, float_milliseconds = one_by_one(load(exported), pixels)
+    found, milliseconds = one_by_one(load(quantized), pixels)
+    is_same = (found.argmax(axis=1) == expected.argmax(axis=1)) & np.isfinite(found).all(axis=1)
+    agreement = round(100 * float(is_same.mean()), 1)
+    if agreement < MIN_AGREEMENT:
+        raise InputError(
+            f"The int8 model gives the float one's class for only {agreement} % of {len(pixels)} "
+            f"target images, and it takes {MIN_AGREEMENT:.0f} %, so it was not kept. Export "
+            "without --int8, or try the other of ONNX and LiteRT."
+        )
+    size, float_size = (round(each.stat().st_size / 1e6, 2) for each in (quantized, exported))
+    return Quantization(
+        len(calibration), len(pixels), agreement, size, float_size, milliseconds, float_milliseconds
+    )

@@ -1,0 +1,83 @@
+"""What a run keeps of its images: of the source for `adapt`, and of the target for `predict`."""
+
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from keras_vda.auto.pipeline import class_embeddings
+from keras_vda.auto.statistics import ClassStatistics
+from keras_vda.common import Array
+from keras_vda.data.names import UNKNOWN
+from keras_vda.data.tasks import Images, Task
+from keras_vda.errors import InputError
+from keras_vda.files import replacing
+from keras_vda.reporting.drift import FEWEST_IMAGES, MAX_IMAGES, TargetStatistics
+from keras_vda.selection.evidence import MAX_ROWS
+from keras_vda.training.ensemble import Trained
+from keras_vda.training.inference import Predictor
+
+UNCACHED_ROWS = 500  # a trained backbone must run over these once more
+FEWEST = 10  # images of a class that are read, however many classes there are
+
+S = TypeVar("S", ClassStatistics, TargetStatistics)
+
+
+def source_statistics(
+    task: Task,
+    predictor: Predictor,
+    trained: Trained,
+    with_names: bool,
+    inherited: ClassStatistics | None = None,
+) -> ClassStatistics | None:
+    """In the first backbone's features. None for a run that has no source and inherits none."""
+    data, statistics = task.training_data, inherited
+    features = partial(_features, predictor, trained)
+    if data.source:
+        each = max(FEWEST, (MAX_ROWS if trained.frozen else UNCACHED_ROWS) // data.num_classes)
+        taught = np.unique(data.source_labels)
+        rows = np.concatenate([np.flatnonzero(data.source_labels == y)[:each] for y in taught])
+        statistics = ClassStatistics.of(features(data.source.take(rows)), data.source_labels[rows])
+        if trained.frozen:
+            embeddings = class_embeddings(predictor, taught) if with_names else None
+            statistics = statistics._replace(embeddings=embeddings, is_pretrained=True)
+    # What is foreign depends on the site, so `adapt` looks for that anew.
+    rows = np.flatnonzero(data.given_labels != task.answers.index(UNKNOWN))
+    if statistics and not np.isin(data.given_labels[rows], statistics.classes).all():
+        return statistics.with_classes(features(data.labelled.take(rows)), data.given_labels[rows])
+    return statistics
+
+
+def target_statistics(predictor: Predictor, trained: Trained) -> TargetStatistics | None:
+    """None for a target that is too small to say what its domain looks like."""
+    target = predictor.data.target
+    rows = list({digest: row for row, digest in enumerate(target.digests)}.values())
+    if len(rows) < FEWEST_IMAGES:
+        return None
+    sample = target.take(rows[: MAX_IMAGES if trained.frozen else UNCACHED_ROWS])
+    return TargetStatistics.of(_features(predictor, trained, sample))
+
+
+def _features(predictor: Predictor, trained: Trained, images: Images) -> Array:
+    backbone = trained.members[0].backbone
+    return np.concatenate([*predictor.extractor.blocks(backbone, images, trained.frozen, MAX_ROWS)])
+
+
+def save_statistics(file: Path, statistics: S | None) -> None:
+    if statistics:
+        with replacing(file) as scratch:
+            np.savez(scratch, **{k: v for k, v in statistics._asdict().items() if v is not None})
+
+
+def load_statistics(file: Path, kind: type[S]) -> S | None:
+    if not file.exists():
+        return None
+    try:
+        with np.load(file) as saved:
+            return kind(**saved)
+    except (ValueError, TypeError, EOFError, OSError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"Cannot read {file}: {error}. Restore it, or delete it to do without."
+        ) from error
