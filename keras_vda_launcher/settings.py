@@ -341,7 +341,6 @@ class DistillSettings(_Subset, frozen=True):
     backbone: Annotated[
         Location, About("The student's, as in `train`. Default: mobilenetv2.", "NAME")
     ] = "mobilenetv2"
-    image_size: Annotated[Count, About("The student's. Default: 160.", "PIXELS")] = 160
 
 
 class LabelSettings(_Subset, frozen=True):

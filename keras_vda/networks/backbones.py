@@ -116,8 +116,7 @@ def _features(name: str, pixels: Tensor, parts: list[str]) -> list[Tensor]:
         rescale = keras.layers.Rescaling(
             *_rescaling(IMAGENET_STATISTICS), name=f"normalize{suffix}"
         )
-        maps = mobilenet.feature_maps(hub.fetch(address, hub.WEIGHTS), rescale(pixels))
-        return [keras.layers.GlobalAveragePooling2D(name=f"pool{suffix}")(maps)]
+        return [mobilenet.features(hub.fetch(address, hub.WEIGHTS), rescale(pixels))]
     import keras_hub  # takes seconds, so only those who need it pay
 
     if name == IMAGE_TEXT:

@@ -16,19 +16,22 @@ from keras_vda.networks.hub import WEIGHTS
 
 # Each stage's number of blocks, and the stride of its first.
 STAGES = ((1, 1), (2, 2), (3, 2), (4, 2), (3, 1), (3, 2), (1, 1))
+POOLED_STAGES = 4  # they know more of texture than the last layer, which helps in far domains
 NORM_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
 
 Weights = Mapping[str, Array]
 
 
-def feature_maps(folder: Path, normalized: Tensor) -> Tensor:
-    """What timm calls `forward_features`. The checkpoint's shapes give the layers' sizes."""
-    weights = safetensors.numpy.load_file(folder / WEIGHTS)
+def features(folder: Path, normalized: Tensor) -> Tensor:
+    """The mean of each late stage's maps, and of timm's `forward_features`, side by side."""
+    weights, maps = safetensors.numpy.load_file(folder / WEIGHTS), []
     x = layers.ReLU(6)(_convolved(normalized, weights, "conv_stem", "bn1", stride=2))
     for stage, (depth, stride) in enumerate(STAGES):
         for number in range(depth):
             x = _inverted_residual(x, weights, f"blocks.{stage}.{number}", 1 if number else stride)
-    return layers.ReLU(6)(_convolved(x, weights, "conv_head", "bn2"))
+        maps.append(x)
+    maps = [*maps[-POOLED_STAGES:], layers.ReLU(6)(_convolved(x, weights, "conv_head", "bn2"))]
+    return layers.Concatenate()([layers.GlobalAveragePooling2D()(each) for each in maps])
 
 
 def _inverted_residual(inputs: Tensor, weights: Weights, block: str, stride: int) -> Tensor:

@@ -51,5 +51,5 @@ class StudentOutcome(Outcome):
             return []
         return [
             "The student often differs from its teacher. More target images help most, and they "
-            "need no labels: give them as --target. More --steps may help too."
+            "need no labels: give them as --target. Or try --backbone dinov2-small-patches."
         ]

@@ -35,21 +35,8 @@ from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import DistillSettings
 
 DISTILL = "distill"
-HEAD = Stage(name="student-head", method=REFERENCE, steps=1000)
-FINETUNING = Stage(
-    name="student",
-    method=REFERENCE,
-    starts_from=HEAD.name,
-    augmentation="mild-crop",
-    steps=200,
-    batch_size=24,
-    learning_rate=0.01,
-    schedule="progress",
-    weight_decay=1e-4,
-    backbone_rate=0.3,
-    clip_norm=1.0,
-)
-FROZEN_SHARE = 0.35  # of the backbone's layers: the first, which cost most and differ least
+# Only the head learns. With a few hundred images, training the backbone too was less accurate.
+STUDENT = "student"
 HELD_BACK_SHARE, MAX_HELD_BACK = 0.1, 500
 SOURCE_SHARE = 1 / 4  # of the images that training draws
 MIN_PER_CLASS, MIN_TARGET_IMAGES = 5, 10
@@ -76,11 +63,10 @@ def distill(teacher: StoredRun, settings: DistillSettings, progress: Progress) -
 def _plan(settings: DistillSettings) -> Plan:
     return Plan(
         method=DISTILL,
-        recipe="finetune",
         seed=settings.seed,
         backbone=lasting_name(settings.backbone),
         image_size=settings.image_size,
-        stages=[stage.changed(**settings.only("steps").as_json()) for stage in (HEAD, FINETUNING)],
+        stages=[Stage(name=STUDENT, method=REFERENCE, steps=settings.steps)],
     )
 
 
@@ -110,7 +96,8 @@ def _teach(
     teacher, student = parent.predictor(task), Predictor(extractor, task.training_data)
     reference = snapshot(teacher, parent.trained, scored)
     data = _with_soft_labels(parent, teacher, target, extractor.plan)
-    trained = _train(student, data, directory)
+    runner = Runner(extractor.plan, student, lambda *_: directory.checkpoints / f"{STUDENT}.npz")
+    trained = runner.train(STUDENT, data)
 
     answers = teacher.probabilities(parent.trained, held_back)
     _temper(student, trained, [(held_back, answers), (scored, reference.probabilities)])
@@ -174,19 +161,6 @@ def _given(parent: Parent, target: Images) -> tuple[Images, Array]:
         parent.progress.warn(f"{lost} images of the teacher's --target-labels are gone.")
     labels = [run.class_names.index(given[digest][1]) for digest in digests]
     return Images([found[digest] for digest in digests], digests), np.array(labels, "int32")
-
-
-def _train(student: Predictor, data: TrainingData, directory: RunDirectory) -> Trained:
-    plan, layers = student.extractor.plan, student.extractor.pretrained.layers
-    for layer in layers[: int(FROZEN_SHARE * len(layers))]:
-        layer.trainable = False
-    runner = Runner(plan, student, lambda _, stage: directory.checkpoints / f"{stage.name}.npz")
-    members = runner.train(FINETUNING.name, data).members
-    members[0].backbone.trainable = True
-    stages = runner.trained.values()
-    history = [row for stage in stages for row in stage.history]
-    # The backbone is final, so each image's features need computing only once.
-    return Trained(members, True, history, sum(stage.restored_steps for stage in stages))
 
 
 def _temper(student: Predictor, trained: Trained, answers: list[tuple[Images, Array]]) -> None:

@@ -18,6 +18,7 @@ from keras_vda.common import Array
 from keras_vda.errors import InputError, check_choice
 from keras_vda.files import replacing, write_atomically
 from keras_vda.runs import quantization
+from keras_vda.runs.onnx_graph import write_onnx
 from keras_vda.runs.outputs import check_no_runs_file
 from keras_vda.runs.stored import StoredRun
 
@@ -191,34 +192,6 @@ def _load_saved_model(path: Path) -> Predict:
     return lambda pixels: loaded.serve(pixels).numpy()
 
 
-def _write_onnx(model: keras.Model, path: Path) -> None:
-    import onnx
-    import tensorflow as tf
-    import tf2onnx
-
-    # Or tf2onnx copies the graph before each of its passes, for a quarter of the whole time.
-    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
-    # `model.export` takes longer to trace the model, since it also prepares a SavedModel.
-    serve = tf.function(lambda pixels: model(pixels, training=False), autograph=False)
-    signature = [tf.TensorSpec(model.inputs[0].shape, name="pixels")]
-    exported, _ = tf2onnx.convert.from_function(serve, signature)
-    nodes = []
-    for node in exported.graph.node:
-        if node.op_type != "Erfc":
-            nodes.append(node)
-            continue
-        # TensorFlow's exact GELU uses erfc, which ONNX lacks: erfc(x) = 1 − erf(x).
-        one, erf = f"{node.name}/one", f"{node.name}/erf"
-        nodes += [
-            onnx.helper.make_node("Constant", [], [one], value_float=1.0),
-            onnx.helper.make_node("Erf", node.input, [erf]),
-            onnx.helper.make_node("Sub", [one, erf], node.output),
-        ]
-    del exported.graph.node[:]
-    exported.graph.node.extend(nodes)
-    onnx.save(exported, path)
-
-
 def _load_onnx(path: Path) -> Predict:
     import onnxruntime
 
@@ -253,7 +226,7 @@ FORMATS = {
         ".onnx",
         ("tensorflow",),
         ("tf2onnx", "onnxruntime"),
-        _write_onnx,
+        write_onnx,
         _load_onnx,
         quantization.quantize_onnx,
     ),

@@ -22,18 +22,21 @@ def in_plain_torch(pixels):
     x = unit(torch.tensor(x).float().permute(0, 3, 1, 2), "conv_stem", "bn1", 2).clip(0, 6)
     x = unit(x, "blocks.0.0.conv_dw", "blocks.0.0.bn1").clip(0, 6)
     x = unit(x, "blocks.0.0.conv_pw", "blocks.0.0.bn2")
+    means = {}
     for block in sorted({name[:10] for name in weights if "conv_pwl" in name}):
         stride = 2 if block[-3:] in ("1.0", "2.0", "3.0", "5.0") else 1
         y = unit(x, f"{block}.conv_pw", f"{block}.bn1").clip(0, 6)
         y = unit(y, f"{block}.conv_dw", f"{block}.bn2", stride).clip(0, 6)
         y = unit(y, f"{block}.conv_pwl", f"{block}.bn3")
         x = y if block.endswith("0") else x + y
-    return unit(x, "conv_head", "bn2").clip(0, 6).mean((2, 3)).numpy()
+        means[block[7]] = x.mean((2, 3))
+    last = unit(x, "conv_head", "bn2").clip(0, 6).mean((2, 3))
+    return np.hstack([*(means[stage] for stage in "3456"), last])
 
 
 @pytest.mark.once
 def test_mobilenet_gives_what_torch_gives():
     pixels = np.random.default_rng(0).uniform(0, 255, (2, 72, 72, 3)).astype("float32")
     features = load_backbone("mobilenetv2", 72).predict_on_batch(pixels)
-    assert features.shape == (2, 1280) and features.std() > 0.05
+    assert features.shape == (2, 1920) and features.std() > 0.05
     np.testing.assert_allclose(features, in_plain_torch(pixels), atol=1e-3)

@@ -66,7 +66,6 @@ def test_the_command_gives_an_ordinary_run(teacher, studio, tmp_path, capsys, le
     assert "agrees with its teacher on 100.0 % of 2 target images" in capsys.readouterr().out
     assert student.metrics["verdict"]["headline"] in student.directory.report.read_text("utf-8")
     assert mean_confidence(student) <= mean_confidence(teacher) + 1e-4
-    assert not student.model.get_layer("backbone").non_trainable_weights[2:]  # batch norm's two
 
     seen = {*lessons[0].source.digests, *lessons[0].target.digests}
     files = list(Path(studio["target"]).glob("*/*"))
@@ -84,7 +83,7 @@ def test_a_killed_student_resumes_and_target_labels_change_nothing(
     with pytest.raises(KeyboardInterrupt):
         teach(teacher, target=flat, progress=StopAt("student", 7))
     resumed = teach(teacher, target=flat)
-    assert 12 < resumed.metrics["resumed_from_step"] < 24
+    assert 0 < resumed.metrics["resumed_from_step"] < 12
     assert resumed.metrics["target_accuracy"] is None
     assert_same_weights(resumed.model, teach(teacher, "whole").model)
 
