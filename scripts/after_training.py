@@ -74,7 +74,7 @@ def with_labels(study: Study, case: Case, seed: int) -> Config:
     # In content order, since the listing's would tell of the labels.
     order = sorted(range(len(images)), key=images.digests.__getitem__)
     trained, names = runner.trained[AUTO], first.task.answers
-    picks = informative(runner.predictor, trained, names, images.take(order), LABELS, seed)
+    picks = informative(runner.predictor, trained, names, images.take(order), LABELS)
     drawn = np.random.default_rng(seed).choice(len(target), LABELS, replace=False)
     chosen, random = (
         study.fit(case, seed, target_labels=[answers[row] for row in rows]).figures(before)

@@ -16,6 +16,10 @@ COLORS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 SMALL = {"discriminator_width": 8, "rival_width": 8, "feature_updates": 1}
 SMALL |= {"ramp_steps": 4, "warmup_steps": 2, "refresh_steps": 3, "class_temperature": 1.0}
 
+on_tensorflow = pytest.mark.skipif(
+    keras.backend.backend() != "tensorflow", reason="no other backend writes ONNX or LiteRT"
+)
+
 
 def each_method(mark, *more):
     """Parametrizes `name`, with `mark` on all methods but the two that the product is for."""

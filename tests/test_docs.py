@@ -1,14 +1,17 @@
 """The manual's examples run, and its commands and links are real."""
 
+import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 import tomllib
-from functools import partial
 from pathlib import Path
 
 import keras
 import pytest
+from PIL import Image
 
 import keras_vda as vda
 from keras_vda.methods import METHODS
@@ -19,7 +22,7 @@ from keras_vda.studies.variants import SETS
 from keras_vda_launcher import commands
 from keras_vda_launcher.configs import read_settings, read_space
 from keras_vda_launcher.settings import Settings
-from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv
+from tests.samples import assert_same_weights, blob_pairs, mlp, on_tensorflow, read_csv
 
 once = pytest.mark.once
 
@@ -28,6 +31,7 @@ PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "tuning/README.md
 PAGES += sorted(ROOT.glob("docs/*.md"))
 # These pages' examples have tests of their own. Any other's run after the API page's first.
 TESTED_APART = ("api.md", "search.md", "your-own-images.md", "add-a-method.md", "scaling.md")
+TESTED_APART += ("labelling.md", "new-site.md", "small-models.md")
 PROGRAM = re.compile(r"keras-vda\b|python3? (?:scripts|tuning)/(train|search)\.py")
 
 
@@ -65,7 +69,10 @@ def reader(studio, tmp_path, monkeypatch, no_report):
     small = {
         key: value for key, value in studio.items() if key not in ("source", "target", "method")
     }
-    monkeypatch.setattr(vda, "train", partial(vda.train, **small))
+    train, distill = vda.train, vda.Run.distill
+    student = {key: small[key] for key in ("backbone", "image_size", "steps")}
+    monkeypatch.setattr(vda, "train", lambda *sides, **given: train(*sides, **given | small))
+    monkeypatch.setattr(vda.Run, "distill", lambda run, **given: distill(run, **given | student))
     yield
     METHODS.pop("coral", None)
 
@@ -111,8 +118,31 @@ def test_the_example_of_several_devices():
 
 @once
 def test_the_guide_to_your_own_images(reader):
-    run(*examples("your-own-images.md"))
+    pages = "your-own-images.md", "labelling.md", "new-site.md"
+    names = run(*(code for page in pages for code in examples(page)))
     assert keras.saving.load_model("classifier.keras").output_shape == (None, 3)
+    assert [row["path"] for row in read_csv(names["folder"] / "labels.csv")] == names["paths"]
+    assert names["adapted"].config["method"] == "adapt"
+
+
+@on_tensorflow
+def test_the_notebook(reader):
+    cells = json.loads((ROOT / "examples" / "folders_to_export.ipynb").read_bytes())["cells"]
+    names = run(*("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"))
+    assert len(names["second"].given_labels) == 30
+    assert names["answer"] == names["student"].predict(names["target"] / "150.png")[0].label
+
+
+@on_tensorflow
+def test_exports_run_without_keras(reader):
+    trained = vda.train("studio", "field", method="source-only", out="run")
+    Image.open("field/red/0.png").save("photo.jpg")
+    common, *by_runtime = examples("small-models.md")
+    blocked = "import sys; sys.modules.update(keras=None, tensorflow=None, keras_vda=None)"
+    for name, own in zip(("small.onnx", "small.tflite"), by_runtime, strict=True):
+        trained.export(name)
+        code = "\n".join([blocked, common, own])
+        assert subprocess.check_output([sys.executable, "-c", code], text=True) == "red\n"
 
 
 def test_the_guide_adds_a_working_method(reader):
@@ -143,6 +173,7 @@ def test_the_commands_parse(page, started, tmp_path, monkeypatch):
     for file in map(Path, ("runs/field/config.json", "runs/search/best.json")):
         file.parent.mkdir(parents=True)
         file.write_text('{"task": "A-W"}')
+    Path("runs/small").mkdir()
     for arguments in command_lines(page):
         commands.main(arguments, standalone_mode=False)
         settings = started.pop().get("settings")

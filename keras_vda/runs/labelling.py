@@ -18,13 +18,13 @@ from keras_vda.networks.backbones import feature_widths
 from keras_vda.reporting.labelling import Question, check_free, write_labelling
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.stored import StoredRun
-from keras_vda.selection.evidence import MAX_ROWS
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.settings import LabelSettings
 
 LIKELIEST, EXAMPLES = 5, 3  # classes shown for an image, and source images for a class
+POOL = 4000  # images to choose among; the time grows with its square
 
 
 class Choice(NamedTuple):
@@ -48,13 +48,13 @@ def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choic
     # Shuffled by content, so that a later run gets much the same sample.
     salt = str(settings.seed).encode()
     shuffled = sorted(row_of, key=lambda digest: hashlib.sha256(salt + digest).digest())
-    rows = [row_of[digest] for digest in shuffled[: max(MAX_ROWS, settings.count)]]
+    rows = [row_of[digest] for digest in shuffled[: max(POOL, settings.count)]]
     count = min(settings.count, len(rows))
     if settings.random:
         picks: list[tuple[int, list[str]]] = [(place, []) for place in range(count)]
     else:
         model = parent.predictor(task), parent.trained, run.class_names
-        picks = informative(*model, images.take(rows), count, settings.seed)
+        picks = informative(*model, images.take(rows), count)
     questions = [
         Question(str(files[rows[place]].absolute()), images.paths[rows[place]], likeliest)
         for place, likeliest in picks
@@ -80,7 +80,6 @@ def informative(
     class_names: Sequence[str],
     images: Images,
     count: int,
-    seed: int,
 ) -> list[tuple[int, list[str]]]:
     """Places among `images`, each with its likeliest classes."""
     names = np.array(class_names)
@@ -88,7 +87,7 @@ def informative(
     ends = list(accumulate(feature_widths(predictor.extractor.pretrained)))[:-1]
     probabilities = predictor.probabilities(trained, images)
     foreign = names[probabilities.argmax(axis=1)] == UNKNOWN
-    places = most_informative(np.hsplit(features, ends), probabilities, foreign, count, seed)
+    places = most_informative(np.hsplit(features, ends), probabilities, foreign, count)
     return [(i, names[np.argsort(-probabilities[i])[:LIKELIEST]].tolist()) for i in places]
 
 

@@ -166,9 +166,9 @@ def test_labels_mend_a_class_that_looks_like_another_and_teach_a_new_one():
 def test_the_chosen_images_are_unsure_varied_and_from_each_foreign_group():
     features, labels = draw([20] * 8, np.random.default_rng(0))
     probabilities = np.where((labels < 3)[:, None], 0.5, [[1.0, 0.0]])
-    rows = most_informative([features], probabilities, labels > 5, 5, seed=0)
+    rows = most_informative([features], probabilities, labels > 5, 5)
     assert sorted(labels[rows]) == [0, 1, 2, 6, 7]
-    same = most_informative([np.ones((9, 4))], np.ones((9, 1)), np.zeros(9, bool), 9, seed=0)
+    same = most_informative([np.ones((9, 4))], np.ones((9, 1)), np.zeros(9, bool), 9)
     assert sorted(same) == list(range(9))
 
 

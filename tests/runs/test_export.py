@@ -12,11 +12,7 @@ from keras_vda.networks import build_head, load_backbone
 from keras_vda.runs.export import FORMATS, export_model, export_run
 from keras_vda.training.ensemble import Member, assemble
 from tests.networks.test_backbones import tiny_dino
-from tests.samples import tiny_backbone, write_domain
-
-on_tensorflow = pytest.mark.skipif(
-    keras.backend.backend() != "tensorflow", reason="no other backend writes ONNX or LiteRT"
-)
+from tests.samples import on_tensorflow, tiny_backbone, write_domain
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +38,15 @@ def test_each_format_predicts_the_same_or_says_that_it_cannot(name, ensemble, tm
     assert export.classes.read_text() == "a\nb\nc\n"
     with pytest.raises(vda.InputError, match="--overwrite"):
         export_model(lambda: ensemble, ["a", "b", "c"], path)
+
+
+@on_tensorflow
+def test_large_matrices_are_inside_the_onnx_file(tmp_path):
+    stack = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten(), keras.layers.Dense(600)]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *stack, keras.layers.Dense(200, "softmax")])
+    pixels = np.random.default_rng(1).uniform(0, 255, (5, 8, 8, 3)).astype("float32")
+    path = export_model(lambda: model, [*map(str, range(200))], tmp_path / "model.onnx").path
+    np.testing.assert_allclose(FORMATS["onnx"].load(path)(pixels), model(pixels), atol=1e-6)
 
 
 @pytest.mark.once
