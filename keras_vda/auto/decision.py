@@ -75,8 +75,8 @@ class Decision(NamedTuple):
         estimate, low, high = (round(100 * each) for each in (self.estimate, *self.interval))
         if self.interval == (0, 1):
             yield (
-                f"Estimated target accuracy: {min(estimate, 99)} %, but that is a guess: estimates "
-                "were never checked with this backbone, recipe, image size and kind of source."
+                "The accuracy cannot be estimated with this backbone, recipe, image size or kind "
+                f"of source. The confidences average {min(estimate, 99)} %, but were never checked."
             )
         else:
             yield (

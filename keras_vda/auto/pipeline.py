@@ -26,9 +26,13 @@ AUTO_STAGES = [StageSpec(REFERENCE, REFERENCE), StageSpec(AUTO, REFERENCE, needs
 
 
 def run_auto(
-    runner: Runner, calibration: Calibration | None = None, problem: Problem | None = None
+    runner: Runner, calibration: Calibration, problem: Problem | None = None, ceiling: float = 1.0
 ) -> Decision:
-    """Trains the plan's last stage. It sees no target label but those given for that."""
+    """Trains the plan's last stage. It sees no target label but those given for that.
+
+    Args:
+        ceiling: Of the estimate, and so of the mean confidence.
+    """
     plan, predictor, data = runner.plan, runner.predictor, runner.predictor.data
     taught, answers = np.unique(data.source_labels), with_unknown(data.class_texts)
     unknown = answers.index(UNKNOWN)
@@ -37,11 +41,12 @@ def run_auto(
     given = _given(data, columns)
     decision = decide(
         problem or problem_of(predictor, class_embeddings(predictor, taught)),
-        calibration or calibration_for(plan),
+        calibration,
         plan.closed_set or unknown in taught,  # then the source teaches it
         given,
     )
     decision = _with_every_class(decision, columns, data.num_classes)
+    decision = decision._replace(estimate=min(decision.estimate, ceiling))
     last = plan.stages[-1]
     pseudo_labelled = _with_pseudo_labels(data, decision.labels, last.steps * last.batch_size)
     trained = runner.train(AUTO, pseudo_labelled)

@@ -25,6 +25,7 @@ def run_source_free(
     old: Trained,
     outputs: Array,
     calibration: Calibration,
+    ceiling: float = 1.0,
 ) -> Decision:
     """As `run_auto`. Afterwards the runner's predictor has the drawn features as its source.
 
@@ -38,7 +39,7 @@ def run_source_free(
         statistics.embeddings,
         lambda images: predictor.probabilities(old, images)[:, outputs],
     )
-    return run_auto(runner, calibration, problem)
+    return run_auto(runner, calibration, problem, ceiling)
 
 
 def _with_drawn_source(runner: Runner, statistics: ClassStatistics) -> Predictor:

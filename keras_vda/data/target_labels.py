@@ -10,6 +10,7 @@ from keras_vda.data.names import UNKNOWN, class_key
 from keras_vda.errors import InputError
 
 MISSPELT = 0.8  # difflib's ratio: one letter in five
+ENOUGH = 5  # labels for a new class; `scripts/after_training.py` measures what they teach
 
 
 def filled_in(
@@ -52,8 +53,11 @@ def by_digest(labelled: Sequence[Domain], class_names: Sequence[str]) -> dict[by
     return found
 
 
-def likely_slips(new: Sequence[str], class_names: Sequence[str]) -> Iterator[str]:
-    for name in new:
-        others = {class_key(each): each for each in class_names if each != name}
+def doubts(new: Sequence[str], answers: Sequence[str], labels: Sequence[int]) -> Iterator[str]:
+    """About the classes that the labels add: they may be slips, or have too few images."""
+    for name in (each for each in new if each != UNKNOWN):
+        if (count := labels.count(answers.index(name))) < ENOUGH:
+            yield f"The new class {name!r} has {count} of the {ENOUGH} labels that it should have."
+        others = {class_key(each): each for each in answers if each != name}
         for key in difflib.get_close_matches(class_key(name), others, 1, MISSPELT):
             yield f"The label {name!r} adds a class. If it means {others[key]!r}, spell it so."

@@ -137,6 +137,7 @@ class Task:
         self.class_names = known + self.new_classes
         if self.new_classes and known[-1] == UNKNOWN:  # which stays the last
             self.class_names = known[:-1] + self.new_classes + known[-1:]
+        self._goes_on = classes is not None
         self._given = target_labels.by_digest(labelled, self.class_names)
         self._learnt = {*self._given, *(classes.learnt if classes else ())}
         self.answers = with_unknown(self.class_names)
@@ -231,11 +232,11 @@ class Task:
             found += diagnosis.how_read(domain, names)
         for domain in [*self.targets, *self.validation]:
             found += diagnosis.how_scored(domain, names)
-        if self.sources:
+        if self.sources and not self._goes_on:  # or else its parent has said it
             taught = [name for name in names if name not in self.new_classes]
             labels = np.concatenate([domain.indices(taught) for domain in self.sources])
             found += diagnosis.class_sizes(labels, taught, len(data.target))
-        found += target_labels.likely_slips(self.new_classes, names)
+        found += target_labels.doubts(self.new_classes, self.answers, data.given_labels.tolist())
         scored = [*self.targets, *self.validation]
         if unscored := int((self._truth(scored) != self.labels(scored)).sum()):
             found.append(f"{unscored} target images are not scored: their labels were trained on.")

@@ -56,6 +56,7 @@ class Outcome:
         before: The reference's probabilities for the target images.
         after: The adapted model's.
         outputs: The names of its columns: the classes, and `UNKNOWN` if it can answer that.
+        remarks: Further warnings, of how the model came about.
     """
 
     def __init__(
@@ -79,6 +80,7 @@ class Outcome:
         self.after = adapted.probabilities[: len(self.labels)]
         self.outputs = task.answers[: self.after.shape[1]]
         self.is_adapted = adapted is not reference
+        self.remarks: list[str] = []
 
     def predictions(self) -> Iterator[tuple[str, str, float]]:
         for name, row in zip(self.names, self.after, strict=True):
@@ -124,7 +126,7 @@ class Outcome:
             "per_class": figures["per_class"],
             "scores": self._scores(),
             "diagnostics": self._diagnostics(),
-            "warnings": self.task.warnings() + self._warnings(),
+            "warnings": self.task.warnings() + self.remarks + self._warnings(),
             "classes": self.outputs,
         }
 
@@ -259,17 +261,20 @@ class Outcome:
         return _verdict(result, headline, detail) | interval
 
     def verdict_without_labels(self) -> Config:
-        advice = "To be sure, give a few dozen labelled target images as --target-val."
+        advice = "To be sure, label a few dozen target images at random, and give --target-val."
+        lack = "There are no target labels"
+        if self.task.labelled:
+            lack = "The labels that were trained on cannot judge it"
         was_so_before = self.decision is not None and is_one_class(self.before)
         if (collapse := self._collapse()) and not was_so_before:
-            detail = f"There are no target labels, but {collapse}. {advice}"
+            detail = f"{lack}, but {collapse}. {advice}"
             return _verdict("collapsed", "Adaptation may have failed.", detail)
         if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():
             detail = f"It classifies the target just as {self.compared_with} does."
             return _verdict("unknown", "Adaptation changed no prediction.", detail)
         gain, because = self._gain_without_labels()
         changed = f"It changed the class of {self._scores()['changed_share']:.0%} of the images"
-        detail = f"There are no target labels. {changed}{because}. {advice}"
+        detail = f"{lack}. {changed}{because}. {advice}"
         if gain > TELLING_DIFFERENCE:
             return _verdict("probably helped", "Adaptation probably helped.", detail)
         if gain < -TELLING_DIFFERENCE:

@@ -31,8 +31,10 @@ class StudentOutcome(Outcome):
             f"The student agrees with its teacher on {own['agreement']:.1f} % of "
             f"{own['held_back_images']} target images that were held back from its training."
         )
+        low, high = own["agreement_interval"]
         text = (
-            f"{headline} It is {own['megabytes']:.1f} MB (the teacher "
+            f"{headline} The 95 % interval is {low:.0f} to {high:.0f} %. "
+            f"The student is {own['megabytes']:.1f} MB (the teacher "
             f"{own['teacher_megabytes']:.1f} MB), and takes {own['milliseconds']:.0f} ms an image "
             "in Keras on this machine."
         )

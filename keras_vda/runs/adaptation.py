@@ -27,6 +27,7 @@ from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import AdaptSettings
 
 ADAPT, OLD_MODEL = "adapt", "the old model"
+KEPT = "The old model is kept: it has learnt from labels of images like these."
 
 
 def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
@@ -40,7 +41,9 @@ def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
     file = run.directory.class_statistics
     statistics = load_statistics(file, ClassStatistics)
     task = parent.task(request, plan.closed_set)
-    progress.note(f"Adapting {run.path} to {len(task.training_data.target)} images")
+    data = task.training_data
+    labelled = f", {len(data.labelled)} of them labelled" if data.labelled else ""
+    progress.note(f"Adapting {run.path} to {len(data.target)} images{labelled}")
     if statistics is None:
         progress.warn(
             f"{run.path} has no {file.name}, so it is adapted from its model alone. That gains "
@@ -72,19 +75,19 @@ def _execute(
     old = Trained(
         [each for each in parent.trained.members if each.backbone is first.backbone], True
     )
-    decision, trained = None, parent.trained
-    if _would_only_forget(parent, predictor, plan):
-        parent.progress.note("The run has learnt from labels of images like these, so it is kept.")
-    else:
+    decision, trained, is_kept = None, parent.trained, _would_only_forget(parent, predictor, plan)
+    if not is_kept:
         runner = Runner(
             plan.changed(closed_set=plan.closed_set or not stored),
             predictor,
             lambda _, stage: directory.checkpoints / f"{stage.name}.npz",
         )
-        calibration = calibration_for(plan)
+        calibration, ceiling = calibration_for(plan), 1.0
         if not (stored and stored.is_pretrained):
             calibration = calibration.unchecked()
-        decision = run_source_free(runner, statistics, old, outputs, calibration)
+        if not stored:  # implied statistics fit any target, so they are no evidence of being right
+            ceiling = float(predictor.probabilities(old, examined(predictor.data)).max(1).mean())
+        decision = run_source_free(runner, statistics, old, outputs, calibration, ceiling)
         predictor, trained = runner.predictor, runner.trained[AUTO]
 
     scored = images_of([*task.targets, *task.validation])
@@ -94,6 +97,7 @@ def _execute(
     )
     after = snapshot(predictor, trained, scored)
     outcome = Outcome(task, after, before, None, trained.history, decision, OLD_MODEL)
+    outcome.remarks += [KEPT] * is_kept
     timing = {"resumed_from_step": trained.restored_steps or None}
     timing["seconds"] = round(time.monotonic() - started)
     write_results(directory, outcome, predictor, trained, timing, stored and statistics)

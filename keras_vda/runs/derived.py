@@ -63,6 +63,10 @@ class Parent:
             raise InputError(f"The run's target {place}. Give its images as --target.")
         return own.without("source") if any(map(_is_gone, own.source)) else own
 
+    def validation(self) -> list[str]:
+        """The run's `--target-val`, as far as it is still there."""
+        return [each for each in self.run.config.get("target_val", ()) if not _is_gone(each)]
+
     def task(self, request: DataRequest, closed_set: bool = False) -> Task:
         """With the run's classes. What its user labelled is not scored."""
         config, outputs = self.run.config, self.run.class_names
@@ -88,7 +92,8 @@ class Parent:
         }
         config |= {"data": task.summary(), **versions(), **records(task)}
         # The parent's labelled images have shaped this model too.
-        both = self.run.config.get("labelled_images", []) + config.pop("labelled_images", [])
+        both = [each | {"inherited": True} for each in self.run.config.get("labelled_images", ())]
+        both += config.pop("labelled_images", [])
         labelled = list({each["digest"]: each for each in both}.values())
         return plain(config | ({"labelled_images": labelled} if labelled else {}))
 

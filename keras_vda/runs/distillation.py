@@ -53,6 +53,8 @@ def distill(teacher: StoredRun, settings: DistillSettings, progress: Progress) -
         f"Distilling {teacher.path} into {plan.backbone} at {plan.image_size} px, on "
         f"{len(task.training_data.source)} source and {len(rest)} target images"
     )
+    if not task.sources:
+        progress.warn("Without the source, the student learns only the target's classes.")
     network = load_backbone(plan.backbone, plan.image_size)
     extractor = Extractor(plan, network, parent.features, progress)
     work = partial(_teach, parent, task, extractor, rest, held_back)
@@ -103,7 +105,7 @@ def _teach(
     _temper(student, trained, [(held_back, answers), (scored, reference.probabilities)])
     same = student.probabilities(trained, held_back).argmax(axis=1) == answers.argmax(axis=1)
     figures = {
-        "agreement": round(100 * float(same.mean()), 2),
+        "agreement": round(100 * float(same.mean()), 4),
         "agreement_interval": wilson_interval(int(same.sum()), len(same)),
         "held_back_images": len(same),
         "teacher_megabytes": _megabytes(parent.run.directory.model),

@@ -1,6 +1,7 @@
 """Scores a run on labelled images whose labels it was not trained on."""
 
 from collections.abc import Container
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from keras_vda.data.tasks import require_labels
 from keras_vda.data.threads import in_threads
 from keras_vda.errors import InputError
 from keras_vda.reporting.metrics import classification_figures, wilson_interval
+from keras_vda.runs.outputs import holds_predictions
 from keras_vda.runs.prediction import opened, probabilities
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import Progress
@@ -31,6 +33,8 @@ def evaluate_run(
         domains = [matched(each, known, run.config.get("class_numbers", {})) for each in given]
         for domain in domains:
             require_labels(domain, run.class_names)
+            if holds_predictions(Path(domain.name)):
+                progress.warn(f"{domain.name} holds predictions: this is agreement, not accuracy.")
             for warning in diagnosis.how_scored(domain, run.class_names):
                 progress.warn(warning)
         domains, labels, left_out = _scorable(run, domains, progress)

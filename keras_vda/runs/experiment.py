@@ -242,11 +242,10 @@ def _headline(plan: Plan) -> str:
 
 def _introduce(task: Task, earlier: StoredRun | None, progress: Progress) -> None:
     data = task.training_data
+    labelled = f", {len(data.labelled)} of them labelled" if data.labelled else ""
     progress.note(
-        f"{len(data.source)} source images in {data.num_classes} classes, "
-        f"{len(data.target)} target images"
-        + f", {len(data.labelled)} of them labelled"
-        * bool(data.labelled)
+        f"{len(data.source)} source images in {data.num_classes - len(task.new_classes)} classes, "
+        f"{len(data.target)} target images{labelled}"
     )
     for warning in task.warnings():
         progress.warn(warning)

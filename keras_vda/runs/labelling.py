@@ -15,7 +15,7 @@ from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.networks.backbones import feature_widths
-from keras_vda.reporting.labelling import Question, check_free, write_labelling
+from keras_vda.reporting.labelling import Question, write_labelling
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.ensemble import Trained
@@ -35,8 +35,9 @@ class Choice(NamedTuple):
 def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choice:
     """Never an image that the run has a label for. The target's own labels play no part."""
     parent = Parent(run, settings.cache_dir, progress)
-    task = parent.task(parent.request(settings.target or None))
-    domains, given = task.adapted_to, run.given_labels
+    validation = [] if settings.random or settings.target else parent.validation()
+    task = parent.task(parent.request(settings.target or None).changed(target_val=validation))
+    domains, given = task.adapted_to, {*run.given_labels, *images_of(task.validation).digests}
     files = [path for domain in domains for path in domain.paths]
     images = images_of(domains)
     row_of = {digest: row for row, digest in enumerate(images.digests) if digest not in given}
@@ -66,9 +67,8 @@ def prepare_labelling(run: StoredRun, settings: LabelSettings, progress: Progres
     """Writes `labels.csv` and `label.html`, and returns their folder."""
     kind = "sample" if settings.random else "labels"
     folder = Path(settings.out or f"{run.path.resolve()}-{kind}").expanduser()
-    earlier = [] if settings.random else _earlier_rows(run, progress)
-    check_free(folder, earlier)
     task, questions = choose(run, settings, progress)
+    earlier = [] if settings.random else _earlier_rows(run, task, not settings.target, progress)
     names = [name for name in task.class_names if name != UNKNOWN]
     write_labelling(folder, questions, names, _examples(task, earlier), earlier)
     return folder
@@ -91,11 +91,24 @@ def informative(
     return [(i, names[np.argsort(-probabilities[i])[:LIKELIEST]].tolist()) for i in places]
 
 
-def _earlier_rows(run: StoredRun, progress: Progress) -> list[tuple[str, str]]:
-    rows = [(path, label) for path, label in run.given_labels.values() if Path(path).exists()]
-    if gone := len(run.given_labels) - len(rows):
+def _earlier_rows(
+    run: StoredRun, task: Task, is_own_target: bool, progress: Progress
+) -> list[tuple[str, str]]:
+    """The run's labels of this target's images, and those given beside it, but no other site's."""
+    found = {
+        digest.hex(): str(path.absolute())
+        for domain in task.adapted_to
+        for digest, path in zip(domain.digests, domain.paths, strict=True)
+    }
+    rows = [
+        (found.get(each["digest"], each["path"]), each["label"])
+        for each in run.config.get("labelled_images", ())
+        if each["digest"] in found or (is_own_target and not each.get("inherited"))
+    ]
+    kept = [(path, label) for path, label in rows if Path(path).exists()]
+    if gone := len(rows) - len(kept):
         progress.warn(f"{gone} images that were labelled earlier are gone, and are left out.")
-    return rows
+    return kept
 
 
 def _examples(task: Task, earlier: list[tuple[str, str]]) -> dict[str, list[ImagePath]]:

@@ -38,6 +38,8 @@ def check_no_runs_file(path: Path) -> None:
 
 
 def holds_predictions(file: Path) -> bool:
+    if not file.is_file():
+        return False
     with file.open(encoding="utf-8", errors="replace", newline="") as content:
         if not PREDICTIONS_HEADER.fullmatch(content.readline(2**20)):
             return False

@@ -84,9 +84,13 @@ def opened(
         raise InputError("There are no images to classify.")
     with tempfile.TemporaryDirectory() as scratch:
         names = ["images"] if len(given) == 1 else [f"images{i}" for i in range(len(given))]
-        named = zip(given, names, strict=True)
-        cache, deep = Path(scratch), deep_types(run.config)
-        domains = [open_domain(*each, cache, root, class_names, deep) for each in named]
+        cache, deep, domains = Path(scratch), deep_types(run.config), []
+        for data, name in zip(given, names, strict=True):
+            place = root
+            if _is_frame(data):  # it is read as the manifest that it would be saved as
+                data.to_csv(manifest := cache / f"{name}.csv", index=False)
+                data, place = manifest, root or str(Path.cwd())
+            domains.append(open_domain(data, name, cache, place, class_names, deep))
         yield scaled_like(run.config, domains)
 
 
@@ -107,10 +111,11 @@ def probabilities(
             sample.append(features[np.array(rows) % math.ceil(count / MAX_IMAGES) == 0])
         yield from zip(rows, outputs, strict=True)
     if usual and usual.has_drifted(np.concatenate(sample)):
+        to_adapt = run.config["parent"] if "distillation" in run.metrics else str(run.path)
         progress.warn(
             "These images do not look like those that the run was adapted to, so its answers may "
-            "be wrong, and their confidence too high. To adapt it to them, run: keras-vda adapt "
-            f"{shlex.quote(str(run.path))} --target IMAGES"
+            "be wrong, and their confidence too high. To adapt to them, run: keras-vda adapt "
+            f"{shlex.quote(to_adapt)} --target IMAGES"
         )
 
 
@@ -160,8 +165,16 @@ def _batches(
         progress.warn(sentence)
 
 
+def _is_frame(images: Any) -> bool:
+    return "path" in getattr(images, "columns", ())
+
+
 def _as_domain(images: Any) -> Any:
-    """One picture in memory as a domain of one."""
+    """One picture in memory as a domain of one, and a column of paths as a data frame."""
+    if hasattr(images, "to_frame"):
+        return images.to_frame("path")
+    if _is_frame(images):
+        return images
     if isinstance(images, Image.Image):
         is_deep = images.mode[0] in "IF"
         return np.asarray(images if is_deep else to_rgb(images))[None]

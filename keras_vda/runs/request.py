@@ -67,8 +67,7 @@ class DataRequest(DataSettings, frozen=True):
 
     def has_predicted_labels(self) -> bool:
         """Whether a source is a file that `train` or `predict` wrote."""
-        files = (Path(_location(each)) for each in self.source)
-        return any(file.is_file() and holds_predictions(file) for file in files)
+        return any(holds_predictions(Path(_location(each))) for each in self.source)
 
     def default_recipe(self) -> str:
         return "paper" if self.task and has_accelerator() else "fast"

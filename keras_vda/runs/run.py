@@ -61,8 +61,8 @@ class Run(StoredRun):
         """Predictions as they are made, in constant memory.
 
         Args:
-            images: An image (a path, a file's bytes, an array or a Pillow image), a domain, or a
-                list of either.
+            images: An image (a path, a file's bytes, an array or a Pillow image), a domain, a
+                data frame with a column `path`, or a list of those.
             top_k: How many classes each prediction's `top` holds.
             min_confidence: Below this, the `label` is None.
             root: Where the images of a manifest are, if not where it says.

@@ -7,7 +7,7 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.training.progress import WarningProgress
-from tests.samples import COLORS, StopAt, assert_same_weights, write_domain
+from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
 
 pytestmark = pytest.mark.once
 
@@ -71,6 +71,8 @@ def test_a_run_without_statistics_adapts_from_its_model(run, studio, tmp_path, n
     new = run.adapt(site, out=tmp_path / "new", steps=60, progress=QUIET)
     assert new.metrics["target_accuracy"] == 100 and not new.directory.class_statistics.exists()
     assert new.metrics["auto"]["estimated_interval"] == [0, 100]
+    old, now = (new.metrics["scores"][f"{each}mean_confidence"] for each in ("baseline_", ""))
+    assert now <= old + 1e-3
 
 
 def test_a_class_that_labels_add_reaches_the_next_site(run, tmp_path, no_report):
@@ -87,7 +89,9 @@ def test_a_class_that_labels_add_reaches_the_next_site(run, tmp_path, no_report)
     assert later.class_names == ["blue", "green", "red", "grey"]
     assert later.metrics["target_accuracy"] == 100
     assert later.evaluate(first, progress=QUIET)["images"] == 43
-    assert len(later.choose_for_labelling(4)) == 4
+    for each, earlier in ((taught, 5), (later, 0)):
+        rows = read_csv(each.label(4, progress=QUIET) / "labels.csv")
+        assert [row["label"] for row in rows] == ["grey"] * earlier + [""] * 4
 
 
 def test_settings_that_it_cannot_use_are_refused(run, site):
@@ -103,6 +107,7 @@ def test_what_labels_taught_is_kept_in_their_own_domain(run, site, tmp_path, no_
     more = write_domain(tmp_path / "more", seed=3, count=12, colors=TINTED)
     again = taught.adapt(more, out=tmp_path / "again", **settings)
     assert_same_weights(again.model, taught.model)
+    assert "old model is kept" in again.metrics["warnings"][-1]
     assert again.metrics["target_accuracy"] == again.metrics["baseline_accuracy"]
 
 

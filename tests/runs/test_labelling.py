@@ -1,13 +1,16 @@
 """`label`, and training with what it asked for."""
 
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import keras_vda as vda
+from keras_vda.cli import label as command
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.files import write_csv
+from keras_vda_launcher.settings import LabelSettings
 from tests.samples import COLORS, read_csv, write_domain
 
 pytestmark = pytest.mark.once
@@ -65,6 +68,18 @@ def test_two_rounds_add_a_class_and_never_score_what_was_trained_on(train, targe
         train("second", [(rows[0][0], "red"), *rows[1:]])
 
 
+def test_the_printed_command_goes_on_with_the_images_asked_for(train, target, tmp_path, capsys):
+    write_csv(
+        tmp_path / "val.csv", [("path", "label"), *((f, "red") for f in target.glob("red/*"))]
+    )
+    run = train("run", target_val=tmp_path / "val.csv", steps=2)
+    assert "red" not in {Path(path).parent.name for path in run.choose_for_labelling(36)}
+    site = str(write_domain(tmp_path / "site", seed=4))
+    command.main(run.path, LabelSettings(target=site, count=2))
+    words = shlex.split(capsys.readouterr().out.splitlines()[-1])
+    assert words[:5] == ["keras-vda", "adapt", str(run.path), "--target", site]
+
+
 def test_the_choice_does_not_depend_on_the_targets_own_labels(train, target, tmp_path):
     run = train("run", steps=8)
     flat = tmp_path / "flat"
@@ -113,7 +128,10 @@ def test_labels_that_cannot_be_meant_are_refused_or_pointed_out(train, target, t
     (tmp_path / "copy.png").write_bytes(red.read_bytes())
     with pytest.raises(vda.InputError, match="has the labels 'red' and 'blue'"):
         train("twice", [(red, "red"), (tmp_path / "copy.png", "blue")])
-    warnings = train("slip", [(red, "gren")], steps=2).metrics["warnings"]
+    slips = [(red, "gren"), (target / "grey" / "0.png", "unknown")]
+    warnings = train("slip", slips, steps=2).metrics["warnings"]
+    assert "The label 'unknown' adds a class. If it means '(unknown)', spell it so." in warnings
+    assert "The new class 'gren' has 1 of the 5 labels that it should have." in warnings
     assert "The label 'gren' adds a class. If it means 'green', spell it so." in warnings
 
 

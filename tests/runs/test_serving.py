@@ -55,6 +55,11 @@ def test_frames_keep_names_as_text(run, target):
     assert list(fresh)[3:] == ["label_2", "confidence_2", "label_3", "confidence_3"]
     assert stored[["path", "label"]].equals(fresh[["path", "label"]])
     assert (stored["confidence"] - fresh["confidence"]).abs().max() < 1e-4
+    assert run.predict_frame(stored["path"][:3])["path"].equals(stored["path"][:3])
+    assert run.evaluate(stored[["path", "label"]], progress=vda.Progress())["accuracy"] == 100
+    heard = Heard()
+    run.evaluate(run.directory.predictions, progress=heard)
+    assert any("agreement, not accuracy" in warning for warning in heard.warnings)
 
 
 @once
