@@ -34,19 +34,21 @@ class Search(NamedTuple):
 def choose(candidates: list[Candidate], objective: str, directory: SearchDirectory) -> Candidate:
     """Source-only comes first, and then the defaults. It also fills in EnsV.
 
-    Small differences in a score say nothing of accuracy, so only a clear one displaces the
-    defaults. Source-only wins unless the chosen trial scores higher.
+    Small differences in a score say nothing of accuracy, and a search finds a score's blind spots.
+    So a trial displaces the defaults only if it clearly leads, and EnsV does not put it behind.
+    Source-only wins unless the chosen trial scores higher.
     """
     sound = [each for each in candidates if status(each) == "completed"]
     votes = ensv([directory.predictions(each) for each in sound])
     for candidate, vote in zip(sound, votes, strict=True):
         candidate.scores[ENSV] = round(vote, 6)
 
-    def score(candidate: Candidate) -> float:
-        return candidate.scores.get(objective, DISQUALIFIED)
+    def score(candidate: Candidate, name: str = objective) -> float:
+        return candidate.scores.get(name, DISQUALIFIED)
 
     unadapted, defaults, *others = candidates
     better = [each for each in others if score(each) > score(defaults) + TELLING_DIFFERENCE]
+    better = [each for each in better if score(each, ENSV) >= score(defaults, ENSV)]
     return max([unadapted, *(better or [defaults])], key=score)
 
 

@@ -296,6 +296,15 @@ def test_only_a_clear_lead_displaces_the_defaults(scores, chosen):
     assert choose(candidates, "dev", directory) is candidates[chosen]
 
 
+def test_a_trial_that_the_others_contradict_does_not_displace_the_defaults():
+    scores = {"source-only": 0.5, "defaults": 0.8, "odd": 0.99, "usual": 0.9}
+    candidates = [Candidate(name, scores={"dev": score}) for name, score in scores.items()]
+    classes = {id(each): [0, 1, 1] for each in candidates} | {id(candidates[2]): [0, 0, 1]}
+    directory = SimpleNamespace(predictions=lambda each: np.eye(2)[classes[id(each)]])
+    assert choose(candidates, "dev", directory) is candidates[3]
+    assert choose(candidates[:3], "dev", directory) is candidates[1]
+
+
 @pytest.mark.once
 def test_a_setting_left_out_of_the_space_stays_out_for_the_workers(tune):
     search = tune(trials=1, space={"weight": None})
