@@ -32,6 +32,7 @@ KINDS_OF_NAMES = ("closed-set", "true names", "no names", "c0, c1, …", "shuffl
 @click.option("--per-class", type=int, help="At most so many images a class, in the large domains.")
 @click.option("--seeds", default=3)
 @click.option("--table", "tables", multiple=True, type=click.Choice([*TABLES, NAMES]))
+@click.option("--as-shipped", is_flag=True, help="With the numbers fitted to all collections.")
 @click.option("--fit", is_flag=True, help="Only fit to all cases, and write calibration.json.")
 def main(
     data_dir: Path,
@@ -40,9 +41,10 @@ def main(
     per_class: int | None,
     seeds: int,
     tables: tuple[str, ...],
+    as_shipped: bool,
     fit: bool,
 ) -> None:
-    study = Study(data_dir, out, backbone, per_class)
+    study = Study(data_dir, out, backbone, per_class, as_shipped)
     if fit:
         fitted = {backbone: calibrate(study.records)._asdict()}
         write_json(Path(str(FITTED)), json.loads(FITTED.read_bytes()) | fitted)

@@ -9,7 +9,7 @@ from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.auto.graph import Graph
 from keras_vda.auto.problem import Problem
 from keras_vda.auto.self_training import self_train
-from keras_vda.auto.unknown import Detector, Scores
+from keras_vda.auto.unknown import Detector, Scores, voted
 from keras_vda.common import Array
 
 
@@ -46,8 +46,10 @@ class Labeller:
         aside, and the search is repeated.
         """
         found = self._without(self.closed.scores.foreign())
-        foreign = found.scores.foreign()
-        if not foreign.any():
+        classes = self.problem.num_classes
+        labels = np.where(found.scores.foreign(), classes, found.logits.argmax(axis=1))
+        foreign = voted(self.problem.target, labels, classes)
+        if foreign.all() or not foreign.any():
             return self.closed
         # Positive for just the foreign images, and the more so the more of their neighbours are.
         lead = LOGIT_SCALE * (foreign + self._graph.smoothed(foreign.astype("float32")) - 1)

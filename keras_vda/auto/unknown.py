@@ -7,18 +7,21 @@ foreign if it both scores below the target's better images and lies apart from t
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.preprocessing import normalize
 
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.auto.graph import NEIGHBORS, Graph
 from keras_vda.auto.problem import Problem, class_means
+from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
 
-# Both were chosen on the study's cases. Whether to look at all is for the `Calibration` to say.
-NOVEL = 0.12  # the novelty from which an image is foreign
-COMMON = 0.25  # the share of such images from which all that match as poorly are foreign
+# All three were chosen on the study's cases. Whether to look at all is for the `Calibration`.
+NOVEL = 0.15  # the novelty from which an image is foreign
+COMMON = 0.15  # the share of such images from which all that match as poorly are foreign
+FOREIGN_VOTE = 0.85  # its weight against a vote for a class, so that doubtful images stay known
 GROUP_DISTANCE = 0.75  # mean cosine distance; within a class it is mostly less, between two more
 
 
@@ -64,6 +67,20 @@ class Detector:
         distance = (self._usual_cosine - smoothed((target @ prototypes.T).max(axis=1))).clip(0)
         cosines = np.einsum("nd,nd->n", target, self._centers[logits.argmax(axis=1)])
         return Scores(shortfall * distance, top + smoothed(cosines))
+
+
+def voted(target: Array, labels: Array, classes: int, rounds: int = 5) -> Array:
+    """A flag for those that the other images vote foreign. Odd images of a known class return.
+
+    Args:
+        labels: To start from, with `classes` for the foreign images.
+    """
+    votes, shares = LeaveOneOut(target - target.mean(axis=0)), np.eye(classes + 1)[labels]
+    weights = LOGIT_SCALE * np.r_[np.ones(classes), FOREIGN_VOTE]
+    for _ in range(rounds):
+        mean = shares.mean(axis=0)
+        shares = softmax(weights * (mean + votes.predict(shares - mean)), axis=1)
+    return shares.argmax(axis=1) == classes
 
 
 def groups_of(target: Array, foreign: Array, most: int = 2000) -> list[Array]:

@@ -67,11 +67,23 @@ class Fitted(NamedTuple):
 
 
 class Study:
-    """Delete `out` after a change to `auto`: it keeps each case's results."""
+    """Delete `out` after a change to `auto`: it keeps each case's results.
 
-    def __init__(self, data_dir: Path, out: Path, backbone: str, per_class: int | None) -> None:
+    Args:
+        as_shipped: Use `calibration.json`, not numbers that are fitted to the other collections.
+    """
+
+    def __init__(
+        self,
+        data_dir: Path,
+        out: Path,
+        backbone: str,
+        per_class: int | None,
+        as_shipped: bool = False,
+    ) -> None:
         self.data_dir, self.name, self.per_class = data_dir.resolve(), backbone, per_class
-        self.out = out / f"{backbone}-{per_class or 'all'}"
+        self.out = out / f"{backbone}-{per_class or 'all'}{'-shipped' * as_shipped}"
+        self.as_shipped = as_shipped
         self.backbone = load_backbone(backbone)
         self.store = FeatureStore(cache_folder(None) / "features")
         self.features, self.calibration = cache(self._features), cache(self._calibration)
@@ -145,6 +157,8 @@ class Study:
         return np.stack([self.features(collection, domain)[path] for path, _ in listing])
 
     def _calibration(self, left_out: str) -> Calibration:
+        if self.as_shipped:
+            return Calibration.of(self.name)
         return calibrate([each for each in self.records if each.collection != left_out])
 
     def _features(self, collection: str, name: str) -> dict[Path, Array]:

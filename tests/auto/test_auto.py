@@ -20,6 +20,7 @@ from keras_vda.auto.graph import Graph
 from keras_vda.auto.problem import Problem
 from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.auto.statistics import ClassStatistics
+from keras_vda.auto.unknown import voted
 
 pytestmark = pytest.mark.once
 
@@ -94,6 +95,13 @@ def test_foreign_classes_are_rejected_and_grouped(seed):
     assert np.isin(first, range(120, 145)).mean() > 0.9 < np.isin(second, range(145, 160)).mean()
     closed = decide(problem, CALIBRATION, closed_set=True)
     assert closed.labels.shape[1] == CLASSES and not closed.groups
+
+
+def test_the_vote_mends_single_mistakes_about_what_is_foreign():
+    rows, truth = draw([20, 20, 20], np.random.default_rng(0))
+    labels = truth.copy()
+    labels[[0, 20, 40, 41]] = [2, 2, 0, 1]
+    assert voted(rows, labels, classes=2).tolist() == (truth == 2).tolist()
 
 
 @pytest.mark.parametrize("counts", [[1], [2], [0, 1, 1]])
