@@ -87,7 +87,7 @@ def fixbi_step(work: Workload) -> Marks:
 
 
 def _classifier(bottleneck: int) -> nn.Module:
-    return nn.Sequential(torch_networks.resnet50(), torch_networks.head(2048, bottleneck))
+    return nn.Sequential(torch_networks.resnet(), torch_networks.head(2048, bottleneck))
 
 
 def _scaled(pixels: Tensor, channels_last: bool = True) -> Tensor:
@@ -139,7 +139,7 @@ if __name__ == "__main__":
             "input": input_pipeline,
             "head_training": head_training,
             "features_dinov2": partial(features, torch_networks.DinoV2Small),
-            "features_resnet50": partial(features, torch_networks.resnet50),
+            "features_resnet50": partial(features, torch_networks.resnet),
             "mcc_step": mcc_step,
             "fixbi_step": fixbi_step,
             "untuned_mcc_step": partial(mcc_step, tuned=False),

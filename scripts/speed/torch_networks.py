@@ -12,11 +12,12 @@ def head(width: int, bottleneck: int) -> nn.Module:
     return nn.Sequential(*hidden, nn.Linear(bottleneck, CLASSES))
 
 
-def resnet50() -> nn.Module:
+def resnet(blocks: tuple[int, ...] = (3, 4, 6, 3)) -> nn.Module:
+    """ResNet-50, unless it is made smaller."""
     layers = [_normalized_conv(3, 64, 7, stride=2), nn.ReLU(True), nn.MaxPool2d(3, 2, 1)]
     channels = 64
-    for stack, blocks in enumerate((3, 4, 6, 3)):
-        for block in range(blocks):
+    for stack, count in enumerate(blocks):
+        for block in range(count):
             layers.append(_Bottleneck(channels, 64 * 2**stack, 2 if stack and not block else 1))
             channels = 256 * 2**stack
     return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())

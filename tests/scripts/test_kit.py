@@ -1,6 +1,5 @@
 """The GPU checks go on after a failure, and the kit carries them to a machine without a network."""
 
-import importlib
 import json
 import os
 import platform
@@ -27,12 +26,6 @@ def optimizer(findings): raise MemoryError("no room")
 def recomputation(findings): time.sleep(60)
 def methods(findings): findings.expect("moves by", 0.1, True)
 """
-
-
-@pytest.fixture
-def script(monkeypatch):
-    monkeypatch.syspath_prepend(SCRIPTS)
-    return importlib.import_module
 
 
 def wheel(folder, name, *requires):

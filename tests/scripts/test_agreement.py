@@ -1,0 +1,54 @@
+"""A small version of scripts/compare_with_torch.py. `-s` prints the gaps."""
+
+import numpy as np
+import pytest
+
+import keras_vda as vda
+
+BLOCKS, SIZE = (1,), 8
+
+
+def tinted_batches():
+    """Three classes of colour. The last three target images are a blend of all."""
+    rng = np.random.default_rng(0)
+    for _ in range(20):
+        labels = rng.integers(3, size=(2, 32))
+        colors = 60 + 120 * np.eye(3)[labels]
+        colors[1, -3:] = 100
+        pixels = rng.normal(colors[:, :, None, None], 20, (2, 32, SIZE, SIZE, 3)).astype("float32")
+        yield {"source": pixels[0], "target": pixels[1] + 10}, labels[0]
+
+
+@pytest.fixture
+def compare(script, monkeypatch):
+    torch = pytest.importorskip("torch")
+    monkeypatch.setattr(script("speed.keras_networks"), "IMAGE_SIZE", SIZE)
+    module, batches = script("agreement.comparison"), list(tinted_batches())
+    backbone = script("speed.keras_networks").resnet(BLOCKS)
+    network = vda.Classifier(backbone, script("speed.workload").CLASSES, SIZE, bottleneck=16)
+
+    def compare(method, **options):
+        if method == "fixbi":
+            module.fit_head(network, batches[:4])
+        comparison = module.Comparison(method, network, BLOCKS, batches, **options)
+        ours, logs = comparison.ours()
+        print(gaps := ours.gaps(comparison.plain(torch.float64)))
+        return max(gaps), logs
+
+    return compare
+
+
+def test_mcc_follows_plain_pytorch(compare):
+    assert compare("mcc")[0] < 1e-3
+
+
+@pytest.mark.slow
+def test_a_falling_rate_parts_them_slightly(compare):
+    assert compare("mcc", decay=1e-3)[0] < 1e-2
+
+
+def test_fixbi_follows_plain_pytorch_through_both_phases(compare):
+    gap, logs = compare("fixbi")
+    assert gap < 1e-3
+    assert any(each["penalty_loss_sd"] > 0 for each in logs[:10])
+    assert all(each["matching_loss_td"] > 0 < each["consistency_loss"] for each in logs[10:])
