@@ -17,6 +17,7 @@ from keras_vda.data.vectors import VectorFile
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
 from keras_vda.hardware import arithmetic, images_at_once
+from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.surgery import clone, config_without, without_names
 
 VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
@@ -147,7 +148,8 @@ def pixel_batches(paths: Sequence[ImagePath], image_size: int, view: str) -> Ite
 def predict_padded(model: keras.Model, pixels: Array, size: int | None = None) -> Any:
     """Predict at one batch size, by default `images_at_once()`, so that nothing compiles twice."""
     padding = [(0, (size or images_at_once()) - len(pixels))] + [(0, 0)] * (pixels.ndim - 1)
-    outputs = model.predict_on_batch(np.pad(pixels, padding))
+    with fast_kernels(model, pixels, training=False):
+        outputs = model.predict_on_batch(np.pad(pixels, padding))
     return keras.tree.map_structure(lambda output: output[: len(pixels)], outputs)
 
 

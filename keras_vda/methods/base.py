@@ -18,7 +18,7 @@ from keras_vda.methods.paired_model import PairedModel, unpaired
 from keras_vda.methods.regularizers import Regularizer, as_regularizers
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.methods.train_step import TRAIN_STEPS, Logs
-from keras_vda.networks.batch_norm import fused_batch_norm
+from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.readout import Readout
 from keras_vda.networks.signature import symbolic_rows
 from keras_vda.networks.surgery import policies_within
@@ -107,7 +107,7 @@ class Method(PairedModel):
         network, readout = self.networks[member], self._readouts[member]
 
         def forward(rows: Tensor) -> list[Tensor]:
-            with fused_batch_norm(network, rows):
+            with fast_kernels(network, rows, training):
                 if not self._needs_features:
                     return [readout.logits(rows, training)]
                 features, logits = readout.features_and_logits(rows, training)

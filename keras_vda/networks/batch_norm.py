@@ -22,11 +22,10 @@ def batch_norms(network: keras.Layer) -> Iterator[keras.Layer]:
 
 
 @contextmanager
-def fused_batch_norm(network: keras.Layer, inputs: Tensor) -> Iterator[None]:
+def fused_batch_norm(network: keras.Layer) -> Iterator[None]:
     """Only for the pass, so that the network saves and exports with Keras's own layers."""
-    on_images = any(len(x.shape) == 4 for x in keras.tree.flatten(inputs))
-    found = batch_norms(network) if on_images and not _compiler_fuses() else ()
-    switched = [layer for layer in found if _is_plain(layer)]
+    found = () if _compiler_fuses() else batch_norms(network)
+    switched = [layer for layer in found if is_plain(layer)]
     for layer in switched:
         vars(layer)["call"] = partial(_fused_call, layer)
     try:
@@ -44,7 +43,7 @@ def _compiler_fuses() -> bool:
     return keras.backend.backend() != "tensorflow"
 
 
-def _is_plain(layer: keras.Layer) -> bool:
+def is_plain(layer: keras.Layer) -> bool:
     own_call = type(layer) is not BatchNormalization or "call" in vars(layer)
     if own_call or not layer.built or layer.synchronized or layer.renorm:
         return False
@@ -60,11 +59,14 @@ def _fused_call(
     kernel = _on_torch if keras.backend.backend() == "torch" else _on_tensorflow
     scale, offset = ops.convert_to_tensor(layer.gamma), ops.convert_to_tensor(layer.beta)
     outputs, mean, unbiased = kernel(inputs, scale, offset, layer.epsilon)
-    count = ops.cast(math.prod(ops.shape(inputs)[:3]), "float32")
+    update_statistics(layer, mean, unbiased, ops.cast(math.prod(ops.shape(inputs)[:3]), "float32"))
+    return outputs
+
+
+def update_statistics(layer: keras.Layer, mean: Tensor, unbiased: Tensor, count: Tensor) -> None:
     variance = unbiased * (count - 1) / count  # as Keras averages it
     for average, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
         average.assign(average * layer.momentum + value * (1 - layer.momentum))
-    return outputs
 
 
 def _on_tensorflow(x: Tensor, scale: Tensor, offset: Tensor, epsilon: float) -> tuple[Tensor, ...]:

@@ -42,5 +42,5 @@ def test_weights_and_statistics_agree(policy, jit, atol, monkeypatch):
     monkeypatch.setattr(batch_norm, name, lambda *given: calls.append(given) or kernel(*given))
     fused = trained()
     assert {epsilon for *_, epsilon in calls} == {0.1}
-    monkeypatch.setattr(batch_norm, "_is_plain", lambda layer: False)
+    monkeypatch.setattr(batch_norm, "is_plain", lambda layer: False)
     assert_same_weights(fused, trained(), atol)

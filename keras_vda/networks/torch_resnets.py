@@ -1,0 +1,166 @@
+"""Runs a Keras ResNet as plain PyTorch would.
+
+On torch, Keras copies each convolution's input to another layout and back, and keeps every layer's
+output until the model returns. Here activations stay channels-last, and go as soon as they can.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import keras
+import torch
+from keras import layers, ops
+from torch.nn import functional
+
+from keras_vda.common import Tensor
+from keras_vda.networks.batch_norm import is_plain, update_statistics
+from keras_vda.networks.graph import layers_within
+
+
+class Step(NamedTuple):
+    """One layer's call, with tensors by the `id` of their symbols.
+
+    Attributes:
+        in_place: Its last input may be overwritten: no other layer, and no gradient, needs it.
+        is_replaced: The layer has been given a `call` of its own, which must run.
+    """
+
+    layer: keras.Layer
+    inputs: list[int]
+    output: int
+    in_place: bool
+    is_replaced: bool
+
+
+@contextmanager
+def native_resnets(network: keras.Layer) -> Iterator[None]:
+    """For one pass, and for each model within that consists of a ResNet's kinds of layer alone."""
+    models = [] if torch.compiler.is_compiling() else set(layers_within(network))
+    switched = {model: steps for model in models if (steps := _steps_of(model))}
+    for model, steps in switched.items():
+        vars(model)["call"] = _runner(steps)
+    try:
+        yield
+    finally:
+        for model in switched:
+            vars(model).pop("call", None)  # another thread that predicts may have been first
+
+
+def _steps_of(model: keras.Layer) -> list[Step]:
+    is_graph = type(model).call is _functional_call() and "call" not in vars(model)
+    if not is_graph or not isinstance(model.input, keras.KerasTensor):
+        return []
+    _, *own = model.layers
+    if not own or not all(map(_is_supported, own)) or model.output is not own[-1].output:
+        return []
+    dtypes = {layer.compute_dtype for layer in own}
+    if len(dtypes) > 1 or model.compute_dtype not in {*dtypes, "float32"}:
+        return []
+    inputs = [list(map(id, keras.tree.flatten(layer.input))) for layer in own]
+    uses = Counter(each for given in inputs for each in given)
+    made: dict[int, Any] = {id(model.input): None}
+    steps = []
+    for layer, given in zip(own, inputs, strict=True):
+        if not made.keys() >= set(given):  # `input` is of a first call, which was in another graph
+            return []
+        in_place = uses[given[-1]] == 1 and made[given[-1]] in OVERWRITABLE
+        steps.append(Step(layer, given, id(layer.output), in_place, "call" in vars(layer)))
+        made[id(layer.output)] = type(layer)
+    return steps
+
+
+def _is_supported(layer: keras.Layer) -> bool:
+    if type(layer) not in KERNELS or layer.activity_regularizer or layer.output.ndim != 4:
+        return False
+    if getattr(layer, "data_format", "channels_last") != "channels_last":
+        return False
+    if isinstance(layer, layers.Conv2D):
+        is_odd = all(side % 2 for side in layer.kernel_size)
+        is_even_padding = layer.padding == "valid" or (is_odd and layer.strides == (1, 1))
+        is_linear = layer.activation is keras.activations.linear
+        return is_even_padding and is_linear and layer.dilation_rate == (1, 1)
+    if isinstance(layer, layers.BatchNormalization):
+        return "call" in vars(layer) or (is_plain(layer) and layer.axis in (-1, 3))
+    if isinstance(layer, layers.Activation):
+        return layer.activation is keras.activations.relu
+    if isinstance(layer, layers.Add):
+        return [each.shape for each in layer.input] == [layer.output.shape] * 2
+    return not isinstance(layer, layers.MaxPooling2D) or layer.padding == "valid"
+
+
+@cache
+def _functional_call() -> Any:
+    inputs = keras.Input((1,), name="inputs")
+    return type(keras.Model(inputs, -inputs, name="any")).call
+
+
+def _runner(steps: list[Step]) -> Callable[..., Tensor]:
+    def call(inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        uses = Counter(each for step in steps for each in step.inputs)
+        pixels = ops.cast(keras.tree.flatten(inputs)[0], steps[0].layer.compute_dtype)
+        held = {steps[0].inputs[0]: pixels.permute(0, 3, 1, 2)}
+        for step in steps:
+            kernel = _by_keras if step.is_replaced else KERNELS[type(step.layer)]
+            held[step.output] = kernel(step, training, *(held[each] for each in step.inputs))
+            uses.subtract(step.inputs)
+            held = {key: x for key, x in held.items() if uses[key] or key == step.output}
+        return held[steps[-1].output].permute(0, 2, 3, 1)
+
+    return call
+
+
+def _by_keras(step: Step, training: bool | None, *inputs: Tensor) -> Tensor:
+    given = [x.permute(0, 2, 3, 1) for x in inputs]
+    return step.layer(given if len(given) > 1 else given[0], training=training).permute(0, 3, 1, 2)
+
+
+def _convolve(step: Step, _: object, x: Tensor) -> Tensor:
+    layer = step.layer
+    kernel = ops.cast(layer.kernel, layer.compute_dtype).permute(3, 2, 0, 1)
+    bias = ops.cast(layer.bias, layer.compute_dtype) if layer.use_bias else None
+    padding = [side // 2 * (layer.padding == "same") for side in layer.kernel_size]
+    return functional.conv2d(x, kernel, bias, layer.strides, padding, groups=layer.groups)
+
+
+def _normalize(step: Step, training: bool | None, x: Tensor) -> Tensor:
+    layer = step.layer
+    weights = layer.gamma.value, layer.beta.value
+    if not (training and layer.trainable):
+        # Copies, because a later pass may move the statistics before this one's gradient is taken.
+        statistics = layer.moving_mean.value.clone(), layer.moving_variance.value.clone()
+        return functional.batch_norm(x, *statistics, *weights, eps=layer.epsilon)
+    mean, unbiased = torch.zeros_like(weights[0]), torch.zeros_like(weights[0])  # filled in place
+    outputs = functional.batch_norm(x, mean, unbiased, *weights, True, 1.0, layer.epsilon)
+    update_statistics(layer, mean, unbiased, x.numel() // x.shape[1])
+    return outputs
+
+
+def _add(step: Step, _: object, x: Tensor, y: Tensor) -> Tensor:
+    return y.add_(x) if step.in_place else x + y
+
+
+def _relu(step: Step, _: object, x: Tensor) -> Tensor:
+    return functional.relu(x, step.in_place)
+
+
+def _pad(step: Step, _: object, x: Tensor) -> Tensor:
+    rows, columns = step.layer.padding
+    return functional.pad(x, [*columns, *rows])
+
+
+def _pool(step: Step, _: object, x: Tensor) -> Tensor:
+    return functional.max_pool2d(x, step.layer.pool_size, step.layer.strides)
+
+
+KERNELS: dict[type, Callable[..., Tensor]] = {
+    layers.Conv2D: _convolve,
+    layers.BatchNormalization: _normalize,
+    layers.Add: _add,
+    layers.Activation: _relu,
+    layers.ZeroPadding2D: _pad,
+    layers.MaxPooling2D: _pool,
+}
+OVERWRITABLE = (layers.Conv2D, layers.BatchNormalization, layers.Add)  # their outputs
