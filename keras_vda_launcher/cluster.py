@@ -8,34 +8,43 @@ from keras_vda_launcher.errors import InputError
 JAX_VARIABLES = tuple(
     f"KERAS_DISTRIBUTION_{name}" for name in ("JOB_ADDRESSES", "NUM_PROCESSES", "PROCESS_ID")
 )
+TORCH_VARIABLES = ("MASTER_ADDR", "MASTER_PORT", "WORLD_SIZE", "RANK")
+RENDEZVOUS = "KERAS_VDA_RENDEZVOUS"  # a file, in place of MASTER_ADDR, for `--devices` on torch
+FINDS_OTHERS_BY = {
+    "jax": ", ".join(JAX_VARIABLES),
+    "tensorflow": "TF_CONFIG",
+    "torch": f"torchrun's {', '.join(TORCH_VARIABLES)}",
+}
 
 
 def cluster_backend() -> str | None:
     """The backend whose variables describe several processes."""
     if _jax_processes() > 1:
         return "jax"
-    return "tensorflow" if _tensorflow_processes() > 1 else None
+    if _tensorflow_processes() > 1:
+        return "tensorflow"
+    return "torch" if by_torchrun() else None
+
+
+def by_torchrun() -> bool:
+    return "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 def check_cluster(backend: str, devices: object) -> None:
     """Refuse what would leave each process training a model of its own, or waiting for ever."""
     meant_for = cluster_backend()
-    by_torchrun = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
-    if backend == "torch" and (meant_for or by_torchrun or devices not in (None, 1)):
-        raise InputError(
-            "keras-vda does not train one model on several devices or processes with torch. Use "
-            "--backend jax or tensorflow, or one process on one device."
-        )
-    if meant_for != backend and (meant_for or by_torchrun):
-        variables = ", ".join(JAX_VARIABLES) if backend == "jax" else "TF_CONFIG"
+    if meant_for is None or (meant_for == backend and RENDEZVOUS in os.environ):
+        return
+    is_incomplete = backend == "torch" and not os.environ.keys() >= set(TORCH_VARIABLES)
+    if meant_for != backend or is_incomplete:
         raise InputError(
             f"This is one of several processes, but {backend} finds the others through "
-            f"{variables}. Set that, or choose another --backend."
+            f"{FINDS_OTHERS_BY[backend]}. Set that, or choose another --backend."
         )
-    if meant_for and devices not in (None, "all"):
+    if devices not in (None, "all"):
         raise InputError(
-            "Each of several processes uses every device that it sees. Leave out --devices, and "
-            "choose them with CUDA_VISIBLE_DEVICES."
+            "Several processes use the devices that they see. Leave out --devices, and choose "
+            "them with CUDA_VISIBLE_DEVICES."
         )
 
 

@@ -298,10 +298,7 @@ class Settings(
 class TrainSettings(Settings, frozen=True):
     devices: Annotated[
         int | str | None,
-        About(
-            "Divide each batch among this machine's GPUs, on jax or tensorflow. Default: 1.",
-            "N|all",
-        ),
+        About("Divide each batch among this machine's GPUs. Default: 1.", "N|all"),
     ] = None
     tensorboard: Annotated[bool, About("Also log to the run's tensorboard/.", "")] = False
 

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import click
 from keras_vda_launcher.backends import BACKENDS, backend_defaults, best_backend, installed_backends
 from keras_vda_launcher.cluster import check_cluster, cluster_backend
 from keras_vda_launcher.errors import InputError
+from keras_vda_launcher.processes import as_chief_of, torch_process_count
 from keras_vda_launcher.settings import Settings, TrainSettings
 
 RESUMABLE = ("train", "search", "table", "figures", "datasets", "adapt", "distill")
@@ -39,9 +40,18 @@ def start(command: str, /, **arguments: Any) -> None:
     backend = settings.backend if settings else arguments.pop("backend", None)
     cluster = cluster_backend() if isinstance(settings, TrainSettings) else None
     _choose_backend(backend or os.environ.get("KERAS_BACKEND") or cluster)
+    processes = 1
     if isinstance(settings, TrainSettings):
         check_cluster(os.environ["KERAS_BACKEND"], settings.devices)
-        arguments["clustered"] = cluster is not None
+        if os.environ["KERAS_BACKEND"] == "torch" and settings.devices and not cluster:
+            processes = torch_process_count(settings.devices)
+            arguments["settings"] = settings.changed(devices=processes)
+        arguments["clustered"] = cluster is not None or processes > 1
+    with as_chief_of(processes) if processes > 1 else nullcontext():
+        _run(command, arguments)
+
+
+def _run(command: str, arguments: dict[str, Any]) -> None:
     signals: list[int] = []
 
     def stop(number: int, frame: object) -> None:
@@ -56,7 +66,7 @@ def start(command: str, /, **arguments: Any) -> None:
         from keras_vda.cli.console import guarded
         from keras_vda.hardware import keep_compiled_steps
 
-        if settings and cluster is None:
+        if (settings := arguments.get("settings")) and not arguments.get("clustered"):
             keep_compiled_steps(settings.cache_dir)
         sys.exit(guarded(module.main, **arguments))
     except (KeyboardInterrupt, Exception) as error:

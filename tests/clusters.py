@@ -29,6 +29,10 @@ def cluster_variables(count):
                 "KERAS_DISTRIBUTION_PROCESS_ID": str(place),
                 "JAX_COORDINATOR_BIND_ADDRESS": addresses[0],
             }
+        elif keras.backend.backend() == "torch":
+            host, port = addresses[0].split(":")
+            group = {"MASTER_ADDR": host, "MASTER_PORT": port, "WORLD_SIZE": str(count)}
+            yield group | {"RANK": str(place), "GLOO_SOCKET_IFNAME": "lo"}
         else:
             task = {"type": "worker", "index": place}
             yield {"TF_CONFIG": json.dumps({"cluster": {"worker": addresses}, "task": task})}

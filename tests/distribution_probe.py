@@ -3,6 +3,8 @@
 python -m tests.distribution_probe OUT.npz (devices|cluster) CASE...
 """
 
+import atexit
+import os
 import sys
 from contextlib import nullcontext
 
@@ -23,6 +25,12 @@ def scope_for(mode):
             keras.distribution.initialize()
         keras.distribution.set_distribution(keras.distribution.DataParallel())
         return nullcontext
+    if keras.backend.backend() == "torch":
+        import torch
+
+        torch.distributed.init_process_group("gloo")
+        atexit.register(torch.distributed.destroy_process_group)
+        return nullcontext
     import tensorflow as tf
 
     if mode == "cluster":
@@ -39,7 +47,7 @@ def fitted(case, scope):
     with scope():
         model = small_method(name, mlp(), **({"preset": "paper"} if variant == "paper" else {}))
         model.build((None, 5))
-        rng = np.random.default_rng(0)
+        rng = np.random.default_rng(int(os.environ.get("RANK", 0)))  # torch takes process 0's
         for weight in model.trainable_weights:
             weight.assign(weight.numpy() * (weight.ndim == 0) + rng.normal(0, 0.5, weight.shape))
         optimizer = vda.PaperSGD(0.05, coupled_decay=0.05, clip_norm=0.5)

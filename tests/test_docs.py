@@ -105,13 +105,17 @@ def test_the_other_examples(page, tmp_path, monkeypatch):
     run(examples("api.md")[0], *blocks(page, "python|py"))
 
 
-@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch is refused")
-def test_the_example_of_several_devices():
-    by_backend = dict(zip(("jax", "tensorflow"), examples("scaling.md"), strict=True))
+def test_the_example_of_several_devices(monkeypatch):
+    by_backend = dict(zip(("jax", "tensorflow", "torch"), examples("scaling.md"), strict=True))
+    alone = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "WORLD_SIZE": "1", "RANK": "0"}
+    for name, value in (alone | {"LOCAL_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}).items():
+        monkeypatch.setenv(name, value)
     try:
         names = run(examples("api.md")[0], by_backend[keras.backend.backend()])
     finally:
         keras.distribution.set_distribution(None)
+    if "torch" in names:
+        names["torch"].distributed.destroy_process_group()
     losses = names["model"].history.history["loss"]
     assert losses[-1] < losses[0]
 

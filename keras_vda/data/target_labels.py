@@ -28,7 +28,7 @@ def filled_in(
     if unused := sum(map(bool, domain.labels)) - len(rows):
         if not rows:
             raise InputError(f"All labels of {domain.name} are {UNKNOWN}, but the set is closed.")
-        remark = f"The set is closed, so {unused} labels {UNKNOWN} of {domain.name} are not used."
+        remark = f"The set is closed, so {UNKNOWN} in {domain.name} is not used ({unused} in all)."
         domain = replace(domain, remarks=[*domain.remarks, remark])
     return domain.subset(rows)
 

@@ -1,17 +1,24 @@
-"""The devices of a run, and the few things that it asks of JAX or TensorFlow across them."""
+"""The devices of a run, and the few things that it asks of the backend across them."""
 
+import atexit
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import timedelta
 from typing import Any, Protocol
 
 import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.distribution.feeding import NO_TORCH
 from keras_vda.errors import InputError, check_count
+from keras_vda_launcher.cluster import RENDEZVOUS
 
 ALL = "all"
+ONE_FOR_EACH_DEVICE = (
+    "On torch each device needs a process of its own, which vda.train cannot start or join. Use "
+    "`keras-vda train`, or the jax or the tensorflow backend."
+)
 
 
 class Engine(Protocol):
@@ -46,7 +53,9 @@ def open_engine(devices: int | str | None, clustered: bool) -> Engine:
     if devices not in (None, ALL):
         check_count("devices", devices)
     if keras.backend.backend() == "torch":
-        raise InputError(NO_TORCH)
+        if not clustered:
+            raise InputError(ONE_FOR_EACH_DEVICE)
+        return TorchEngine()
     engine = JaxEngine if keras.backend.backend() == "jax" else TensorFlowEngine
     return engine(None if devices in (None, ALL) else int(devices or 0), clustered)
 
@@ -163,6 +172,48 @@ class TensorFlowEngine:
         return self._strategy.experimental_distribute_values_from_function(
             lambda context: parts[context.replica_id_in_sync_group % self.local_devices]
         )
+
+
+class TorchEngine:
+    local_devices = 1
+
+    def __init__(self) -> None:
+        import torch
+        from torch import distributed
+
+        self.kind = "GPU" if torch.cuda.is_available() else "CPU"
+        self.process, self.devices = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        if self.kind == "GPU":
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        if RENDEZVOUS in os.environ:  # then all share this machine's cores
+            torch.set_num_threads(max(1, torch.get_num_threads() // self.devices))
+        distributed.init_process_group(
+            "nccl" if self.kind == "GPU" else "gloo",
+            os.environ.get(RENDEZVOUS),
+            rank=self.process,
+            world_size=self.devices,
+        )
+        atexit.register(distributed.destroy_process_group)
+        # Workers wait in this group while the chief works alone. It notices a process that is gone.
+        self._messages = distributed.new_group(backend="gloo", timeout=timedelta(days=1))
+
+    def creating(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def fitting(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def summed(self, numbers: Array) -> Array:
+        import torch
+
+        total = torch.tensor(numbers)
+        torch.distributed.all_reduce(total, group=self._messages)
+        return total.numpy()
+
+    def predictor(self, model: keras.Model) -> Callable[[Array], Array]:
+        from keras_vda.distribution.torch_group import gathered
+
+        return lambda rows: gathered(model.predict_on_batch(rows).astype("float32")).cpu().numpy()
 
 
 def _first(count: int | None, found: list[str], kind: str) -> list[str]:

@@ -1,6 +1,5 @@
 """Gives each process its rows of a pair's batches, under the user's distribution or strategy."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,23 +8,21 @@ import keras
 
 from keras_vda.data.sides import WHOLE, Share
 from keras_vda.errors import InputError
-
-NO_TORCH = (
-    "keras-vda does not train one model on several devices or processes with torch. Use the jax or "
-    "the tensorflow backend, or one process on one device."
-)
+from keras_vda_launcher.cluster import by_torchrun
 
 
-def refuse_distributed_torch() -> None:
-    """Each process would silently train a model of its own."""
+def torch_processes() -> int:
+    """How many are in torch's process group. Outside one, each would train a model of its own."""
     if keras.backend.backend() != "torch":
-        return
-    import torch.distributed as group
+        return 1
+    from keras_vda.distribution.torch_group import process_count
 
-    in_group = group.is_available() and group.is_initialized() and group.get_world_size() > 1
-    by_torchrun = "RANK" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
-    if in_group or by_torchrun or keras.distribution.distribution():
-        raise InputError(NO_TORCH)
+    if process_count() == 1 and (by_torchrun() or keras.distribution.distribution()):
+        raise InputError(
+            "On torch, several processes can run `keras-vda train`, or `fit` after "
+            "torch.distributed.init_process_group(). keras.distribution is for jax."
+        )
+    return process_count()
 
 
 def check_divisible(batch_size: int, devices: int) -> None:
@@ -47,6 +44,11 @@ def distributed_input(
     """
     if strategy is not None:
         yield _for_strategy(batches, batch_size, strategy)
+    elif (processes := torch_processes()) > 1:
+        import torch
+
+        check_divisible(batch_size, processes)
+        yield batches(Share(torch.distributed.get_rank(), processes))
     elif distribution := keras.distribution.distribution():
         replicas, automatic = distribution.num_model_replicas, distribution.auto_shard_dataset
         check_divisible(batch_size, replicas)

@@ -2,7 +2,7 @@
 
 Every replica sees the global batch and computes the same losses from it; only the passes through
 the networks are divided. JAX's compiler arranges this by itself, so there, as on one device, these
-functions change nothing.
+functions change nothing. `torch_group.py` does the same on torch.
 """
 
 from collections.abc import Callable, Iterator
@@ -43,6 +43,11 @@ def divided_pass(
     forward: Callable[[Tensor], Tensor], network: keras.Layer, inputs: Tensor
 ) -> Tensor:
     """`forward(inputs)`, which runs `network`; each replica computes its share of the rows."""
+    if keras.backend.backend() == "torch":
+        from keras_vda.distribution import torch_group
+
+        if torch_group.is_stepping():
+            return torch_group.divided_pass(forward, network, inputs)
     replicas = replica_count()
     if replicas == 1:
         return forward(inputs)

@@ -13,7 +13,7 @@ from keras_vda.data.arrays import is_text, to_array
 from keras_vda.data.ordering import Names, columns_of
 from keras_vda.data.pairing import Pairs
 from keras_vda.data.plain import in_order, is_pair
-from keras_vda.distribution.feeding import distributed_input, refuse_distributed_torch
+from keras_vda.distribution.feeding import distributed_input
 from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError
 from keras_vda.methods.feed import Feed
@@ -59,7 +59,6 @@ class PairedModel(keras.Model):
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. A `vda.pair` goes on from the batch of this model's `step`."""
-        refuse_distributed_torch()
         check_steps_per_execution(self.distribute_strategy, self.steps_per_execution)
         options = inspect.signature(super().fit).bind(x, *args, **kwargs).arguments
         x = options.pop("x")

@@ -2,12 +2,14 @@
 
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
 import keras
 
 from keras_vda.common import Tensor
+from keras_vda.distribution.feeding import torch_processes
 from keras_vda.distribution.replicas import evenly_shared, global_batch, replica_count
 
 Logs: TypeAlias = dict[str, Tensor]
@@ -44,14 +46,22 @@ def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: 
 def torch_step(model: keras.Model, updates: Updates, record: Record, data: Any) -> Logs:
     import torch
 
-    details = []
-    for objective, weights in updates:
-        loss, found = objective(data)
-        model.zero_grad()
-        model.optimizer.scale_loss(loss).backward()
-        with torch.no_grad():
-            model.optimizer.apply([weight.value.grad for weight in weights], weights)
-        details.append(found)
+    from keras_vda.distribution import torch_group
+
+    details, in_group = [], torch_processes() > 1
+    if in_group:
+        data = keras.tree.map_structure(torch_group.gathered, data, none_is_leaf=False)
+    with torch_group.stepping(model) if in_group else nullcontext():
+        for objective, weights in updates:
+            loss, found = objective(data)
+            model.zero_grad()
+            model.optimizer.scale_loss(loss).backward()
+            gradients = [weight.value.grad for weight in weights]
+            with torch.no_grad():
+                if in_group:
+                    torch_group.average(gradients)
+                model.optimizer.apply(gradients, weights)
+            details.append(found)
     with torch.no_grad():
         return record(data, details)
 

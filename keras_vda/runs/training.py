@@ -9,7 +9,8 @@ import keras
 
 from keras_vda.common import Config
 from keras_vda.distribution.cluster import active_cluster, open_cluster
-from keras_vda.distribution.feeding import check_divisible, refuse_distributed_torch
+from keras_vda.distribution.engines import ONE_FOR_EACH_DEVICE
+from keras_vda.distribution.feeding import check_divisible, torch_processes
 from keras_vda.errors import InputError
 from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory
 from keras_vda.runs.execution import execute
@@ -37,7 +38,8 @@ def train(
             and any key of `config.json`.
     """
     given = TrainSettings(source=source, target=target, **settings)
-    refuse_distributed_torch()
+    if torch_processes() > 1:
+        raise InputError(ONE_FOR_EACH_DEVICE)
     with open_cluster(given.devices):
         return train_with(given, progress or ConsoleProgress())
 

@@ -21,7 +21,7 @@ from tests.distribution_probe import fitted
 from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, tiny_backbone
 
 once, slow = pytest.mark.once, pytest.mark.slow
-distributed = pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch is refused")
+ON_TORCH = keras.backend.backend() == "torch"
 
 TOLERANCE = 1e-4
 WORKERS = {"cluster": {"worker": ["a:1", "b:1"]}, "task": {"type": "worker", "index": 1}}
@@ -74,6 +74,7 @@ def tints(tmp_path_factory):
 
 
 def check_fit(tmp_path, mode, cases):
+    mode = "cluster" if ON_TORCH else mode  # there each device has a process
     files = [tmp_path / f"{place}.npz" for place in range(1 + (mode == "cluster"))]
     finished(*(["-m", "tests.distribution_probe", file, mode, *cases] for file in files))
     expected = {key: value for case in cases for key, value in fitted(case, nullcontext).items()}
@@ -83,24 +84,21 @@ def check_fit(tmp_path, mode, cases):
             np.testing.assert_allclose(found[key], value, atol=TOLERANCE, rtol=0, err_msg=key)
 
 
-@distributed
 def test_fit_on_two_devices(tmp_path):
     check_fit(tmp_path, "devices", ["mcc"])
 
 
 @slow
-@distributed
 def test_every_method_on_two_devices(tmp_path):
     check_fit(tmp_path, "devices", [*METHODS, "mcc+bsp", "fixbi:paper", "mcc:scaled"])
 
 
 @slow
-@distributed
 def test_fit_in_two_processes(tmp_path):
     check_fit(tmp_path, "cluster", ["mcc:weighted", "fixbi"])
 
 
-@pytest.mark.skipif(keras.backend.backend() != "jax", reason="the slow tests do TensorFlow")
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="the slow tests do the others")
 def test_two_processes_train_the_run_of_one(studio, tmp_path, no_report):
     settings = studio | {"steps": 4}
     finished(*[command(settings, out=tmp_path / "run")] * 2)
@@ -108,7 +106,6 @@ def test_two_processes_train_the_run_of_one(studio, tmp_path, no_report):
 
 
 @slow
-@distributed
 @pytest.mark.parametrize("method", ["mcc", "fixbi", "auto"])
 def test_the_fast_recipe_ends_with_the_same_weights(tints, tmp_path, method, no_report):
     settings = tints | {"method": method, "steps": 60}
@@ -130,7 +127,6 @@ def test_the_fast_recipe_ends_with_the_same_weights(tints, tmp_path, method, no_
 
 
 @slow
-@distributed
 def test_a_backbones_batch_norm_is_global(tints, tmp_path, no_report):
     settings = tints | {"method": "source-only", "recipe": "finetune", "steps": 10}
     settings |= {"select": "source_accuracy"}
@@ -144,7 +140,6 @@ def test_a_backbones_batch_norm_is_global(tints, tmp_path, no_report):
 
 
 @slow
-@distributed
 def test_a_run_survives_a_kill_a_stop_and_another_number_of_devices(tints, tmp_path, no_report):
     settings, out = tints | {"method": "mcc", "steps": 60}, tmp_path / "run"
     usual = command(settings, out=out)
@@ -161,7 +156,6 @@ def test_a_run_survives_a_kill_a_stop_and_another_number_of_devices(tints, tmp_p
 
 
 @slow
-@distributed
 def test_one_process_with_other_images_stops_both(tints, studio, tmp_path):
     chief = command(tints, out=tmp_path / "run")
     for output in finished(chief, command(tints, target=studio["target"]), status=2):
@@ -197,19 +191,19 @@ def test_features_left_on_disk_train_the_same_head(studio, tmp_path, monkeypatch
     assert held.directory.predictions.read_text() == read.directory.predictions.read_text()
 
 
-@pytest.mark.skipif(keras.backend.backend() != "torch", reason="only torch is refused")
-def test_torch_refuses(studio, monkeypatch):
+@pytest.mark.skipif(not ON_TORCH, reason="only torch needs a process for each device")
+def test_torch_refuses_processes_that_would_each_train_alone(studio, monkeypatch):
     with pytest.raises(vda.InputError, match="jax or the tensorflow"):
         vda.train(**studio, devices=2)
     model = vda.MCC(mlp())
     model.compile()
     for name, value in TORCHRUN.items():
         monkeypatch.setenv(name, value)
-    with pytest.raises(vda.InputError, match="jax or the tensorflow"):
+    with pytest.raises(vda.InputError, match="init_process_group"):
         model.fit(blob_pairs())
 
 
-@distributed
+@pytest.mark.skipif(ON_TORCH, reason="torch starts processes instead")
 def test_devices_that_are_not_there_are_refused(studio):
     keras.ops.ones(1)
     with pytest.raises(vda.InputError, match="999 devices were asked for"):
@@ -220,8 +214,8 @@ def test_devices_that_are_not_there_are_refused(studio):
 @pytest.mark.parametrize(
     ("flags", "variables", "message"),
     [
-        ("--backend=torch --devices=2", {}, "with torch"),
-        ("--backend=torch", TORCHRUN, "with torch"),
+        ("--backend=torch", TORCHRUN, "MASTER_ADDR"),
+        ("--backend=torch", {"TF_CONFIG": json.dumps(WORKERS)}, "MASTER_ADDR"),
         ("--backend=jax", TORCHRUN, "KERAS_DISTRIBUTION_PROCESS_ID"),
         ("--backend=jax", {"TF_CONFIG": json.dumps(WORKERS)}, "KERAS_DISTRIBUTION_PROCESS_ID"),
         ("--backend=jax", {"KERAS_DISTRIBUTION_NUM_PROCESSES": "2"}, "HOST:PORT"),

@@ -1,0 +1,135 @@
+"""Makes a step in torch's process group equal to a step on one device.
+
+As on TensorFlow, each process computes the same losses from the global batch, and only the passes
+through the networks are divided. `DistributedDataParallel` alone would compute class confusion and
+FixBi's thresholds from each process's rows, and `SyncBatchNorm` takes no Keras layer.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+from weakref import WeakSet
+
+import keras
+import torch
+from keras.layers import BatchNormalization
+from torch import distributed
+
+from keras_vda.common import Tensor
+from keras_vda.errors import InputError
+from keras_vda.networks.batch_norm import batch_norms
+
+_broadcast: WeakSet[keras.Model] = WeakSet()
+_stepping: list[keras.Model] = []  # not a ContextVar: a GPU's backward pass has its own thread
+
+
+def process_count() -> int:
+    is_joined = distributed.is_available() and distributed.is_initialized()
+    return distributed.get_world_size() if is_joined else 1
+
+
+def is_stepping() -> bool:
+    return bool(_stepping)
+
+
+@contextmanager
+def stepping(model: keras.Model) -> Iterator[None]:
+    """For a step of all processes. Before a model's first, all take the weights of process 0."""
+    if model not in _broadcast:
+        for variable in model.variables:
+            distributed.broadcast(variable.value.detach(), 0)
+        _broadcast.add(model)
+    _stepping.append(model)
+    try:
+        yield
+    finally:
+        _stepping.pop()
+
+
+def gathered(rows: Tensor) -> Tensor:
+    """Those of all processes, which must have equally many. No gradient passes."""
+    own = keras.ops.convert_to_tensor(rows).contiguous()
+    parts = [torch.empty_like(own) for _ in range(process_count())]
+    distributed.all_gather(parts, own)
+    return torch.cat(parts)
+
+
+def average(gradients: list[Tensor]) -> None:
+    """Over the processes, in place and in one message."""
+    present = [gradient for gradient in gradients if gradient is not None]
+    joined = torch.cat([gradient.flatten() for gradient in present]) / process_count()
+    distributed.all_reduce(joined)
+    means = joined.split([gradient.numel() for gradient in present])
+    for gradient, mean in zip(present, means, strict=True):
+        gradient.copy_(mean.view(gradient.shape))
+
+
+def divided_pass(
+    forward: Callable[[Tensor], Tensor], network: keras.Layer, inputs: Tensor
+) -> Tensor:
+    total, own = len(keras.tree.flatten(inputs)[0]), distributed.get_rank()
+    first, end = (place * total // process_count() for place in (own, own + 1))
+
+    def joined(rows: Tensor) -> Tensor:
+        padding = [0, 0] * (rows.ndim - 1) + [first, total - end]
+        return _Sum.apply(torch.nn.functional.pad(rows, padding))
+
+    with _synchronized_batch_norm(network):
+        outputs = forward(keras.tree.map_structure(lambda x: x[first:end], inputs))
+    return keras.tree.map_structure(joined, outputs)
+
+
+class _Sum(torch.autograd.Function):
+    """Over the processes. So is its gradient."""
+
+    @staticmethod
+    def forward(_: Any, values: Tensor) -> Tensor:
+        total = values.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(_: Any, gradient: Tensor) -> Tensor:
+        return _Sum.apply(gradient)
+
+
+@contextmanager
+def _synchronized_batch_norm(network: keras.Layer) -> Iterator[None]:
+    """Keras's `synchronized` does nothing on torch. Only for the pass, as the fused kernel is."""
+    switched = {layer for layer in batch_norms(network) if layer.trainable}
+    for layer in switched:
+        if layer.renorm or type(layer).call is not BatchNormalization.call:
+            raise InputError(
+                f"Several torch processes cannot share the statistics of {layer.name}. Use a plain "
+                "BatchNormalization without renorm, or one process."
+            )
+    for layer in switched:
+        vars(layer)["call"] = partial(_synchronized_call, layer)
+    try:
+        yield
+    finally:
+        for layer in switched:
+            del vars(layer)["call"]
+
+
+def _synchronized_call(
+    layer: keras.Layer, inputs: Tensor, training: bool | None = None, mask: Tensor = None
+) -> Tensor:
+    if not training:
+        return BatchNormalization.call(layer, inputs, training, mask)
+
+    def mean_of(values: Tensor) -> Tensor:
+        rows = values.flatten(0, -2) if mask is None else values[mask.bool()]
+        sums = _Sum.apply(torch.cat([rows.sum(0), rows.new_tensor([len(rows)])]))
+        return sums[:-1] / sums[-1].clamp(min=1)
+
+    values = inputs.float().movedim(layer.axis, -1)
+    mean = mean_of(values)
+    centered = values - mean
+    variance = mean_of(centered.square())
+    for moving, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
+        moving.assign(moving * layer.momentum + value.detach() * (1 - layer.momentum))
+    scale = torch.rsqrt(variance + layer.epsilon) * (layer.gamma.value if layer.scale else 1)
+    outputs = centered * scale + (layer.beta.value if layer.center else 0)
+    return keras.ops.cast(outputs.movedim(-1, layer.axis), layer.compute_dtype)
