@@ -156,7 +156,9 @@ def predict_padded(model: keras.Model, pixels: Array, size: int | None = None) -
 def weights_digest(model: keras.Model) -> str:
     digest = hashlib.sha256()
     for weight in model.weights:
-        digest.update(np.ascontiguousarray(weight.numpy()).tobytes())
+        # KerasHub makes this one int64 on TensorFlow alone.
+        dtype = "int32" if weight.path.endswith("siglip_embedding/position_ids") else None
+        digest.update(np.ascontiguousarray(weight.numpy(), dtype).tobytes())
     return digest.hexdigest()
 
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import keras
@@ -7,6 +8,7 @@ from sklearn.preprocessing import normalize
 
 import keras_vda as vda
 from keras_vda.auto.backbone import embed_classes
+from keras_vda.data.features import weights_digest
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import load_backbone
 from keras_vda.networks.backbones import feature_widths
@@ -106,6 +108,15 @@ def test_siglip_gives_what_transformers_gives(tmp_path):
     for _ in range(2):  # the second comes from the cache
         text = embed_classes(["Tomato_late_blight"], "siglip2-base", 768, tmp_path)
         np.testing.assert_allclose(text[0, ::128], expected, atol=2e-4)
+
+
+@pytest.mark.slow
+def test_siglip_has_one_digest_on_all_backends(tmp_path):
+    backbone = load_backbone("siglip2-base", 16)
+    narrow = [w.astype(f"{w.dtype.kind}4").tobytes() for w in backbone.get_weights()]
+    backbone.save(tmp_path / "siglip.keras")
+    for each in (backbone, keras.saving.load_model(tmp_path / "siglip.keras")):
+        assert weights_digest(each) == hashlib.sha256(b"".join(narrow)).hexdigest()
 
 
 @pytest.mark.once
