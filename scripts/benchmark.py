@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
-from speed.measuring import CASES, PLAIN, SKADA, UNTUNED, Timing, measure, whole_runs
+from speed.measuring import CASES, COMPILED, PLAIN, SKADA, UNTUNED, Timing, measure, whole_runs
 from speed.workload import Workload
 
 from keras_vda_launcher.backends import BACKENDS, installed_backends
@@ -22,7 +22,7 @@ HEADER = ("Case", "Contender", "Median, ms", "Range", "First round, s more", "Pe
 
 
 @click.command(help=__doc__)
-@click.option("--quick", is_flag=True, help="Three rounds; on a CPU, no ResNet-50 training on JAX.")
+@click.option("--quick", is_flag=True, help="Three rounds, and none of the long compilations.")
 @click.option("--json", "as_json", is_flag=True, help="End with all figures as one line of JSON.")
 @click.option("--backend", "backends", multiple=True, type=click.Choice(BACKENDS))
 @click.option("--case", "cases", multiple=True, type=click.Choice([*CASES, "whole_runs"]))
@@ -32,7 +32,8 @@ def main(quick: bool, as_json: bool, backends: Sequence[str], cases: Sequence[st
     on_gpu = has_gpu_driver()
     plans = dict.fromkeys(backends, steady)
     if _installed("torch"):
-        plans[PLAIN] = steady + [UNTUNED] * (on_gpu and "mcc_step" in steady)
+        further = [UNTUNED] * on_gpu + [COMPILED] * (not quick)
+        plans[PLAIN] = steady + further * ("mcc_step" in steady)
     else:
         print('There is no peer to compare with. For them: pip install ".[benchmark]"')
     if quick and not on_gpu and "jax" in backends[1:]:  # it compiles for minutes, and comes last
@@ -69,8 +70,8 @@ def _ratios(timings: list[Timing]) -> dict[str, Any]:
     ratios: dict[str, dict[str, float]] = {"time_ratios": {}}
     for each in timings:
         if each.contender not in BACKENDS:
-            case = "mcc_step" if each.case == UNTUNED else each.case
-            peer = "skada_" * (each.contender == SKADA) + "untuned_" * (each.case == UNTUNED)
+            case = "mcc_step" if each.case in (UNTUNED, COMPILED) else each.case
+            peer = "skada_" * (each.contender == SKADA) + each.case.removesuffix(case)
             ratios.setdefault(f"{peer}time_ratios", {})[case] = round(ours[case] / each.median, 3)
     return ratios
 

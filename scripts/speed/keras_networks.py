@@ -1,14 +1,13 @@
 """KerasHub's backbones with random weights, so that nothing is downloaded."""
 
 import keras
+import keras_hub
 
 from speed.workload import FEATURE_WIDTH, IMAGE_SIZE
 
 
 def resnet(blocks: tuple[int, ...] = (3, 4, 6, 3)) -> keras.Model:
     """ResNet-50, unless it is made smaller."""
-    import keras_hub
-
     return _from_pixels(
         keras_hub.models.ResNetBackbone(
             input_conv_filters=[64],
@@ -23,8 +22,6 @@ def resnet(blocks: tuple[int, ...] = (3, 4, 6, 3)) -> keras.Model:
 
 
 def dinov2_small() -> keras.Model:
-    import keras_hub
-
     return _from_pixels(
         keras_hub.models.DINOV2Backbone(
             patch_size=14,

@@ -23,7 +23,7 @@ SCRIPTS = Path(__file__).parents[1]
 PLAIN, SKADA = "plain PyTorch", "skada"
 # By rising memory, since a process only knows its peak so far.
 CASES = ("input", "head_training", "features_dinov2", "features_resnet50", "mcc_step", "fixbi_step")
-UNTUNED = "untuned_mcc_step"
+UNTUNED, COMPILED = "untuned_mcc_step", "compiled_mcc_step"  # further rows of plain PyTorch
 
 
 class Timing(NamedTuple):
@@ -35,7 +35,7 @@ class Timing(NamedTuple):
     fastest: float
     slowest: float
     first_round_extra_s: float  # building, compiling and warming up
-    peak_gb: float  # of the main process's own memory
+    peak_gb: float  # of the main process's own memory, beyond what its imports took
     gpu_busy: float | None  # in percent
 
 

@@ -75,9 +75,10 @@ def features(backbone: Callable[[], nn.Module], work: Workload) -> Marks:
     return work.repeated(extract)
 
 
-def mcc_step(work: Workload, tuned: bool = True) -> Marks:
+def mcc_step(work: Workload, tuned: bool = True, compiled: bool = False) -> Marks:
     batches = torch_input.paired(work, work.mcc_batch, torch_input.random_resized_crop)
-    return _train_on_images(work, _classifier(1024), mcc_loss, batches, tuned)
+    loss = torch.compile(mcc_loss) if compiled else mcc_loss
+    return _train_on_images(work, _classifier(1024), loss, batches, tuned)
 
 
 def fixbi_step(work: Workload) -> Marks:
@@ -143,5 +144,6 @@ if __name__ == "__main__":
             "mcc_step": mcc_step,
             "fixbi_step": fixbi_step,
             "untuned_mcc_step": partial(mcc_step, tuned=False),
+            "compiled_mcc_step": partial(mcc_step, compiled=True),
         }
     )

@@ -80,7 +80,8 @@ def cached_features() -> tuple[Any, Any, Any]:
 
 def serve(cases: dict[str, Callable[[Workload], Marks]]) -> None:
     """A contender's `main`: takes a workload and case names, and prints a line for each case."""
-    work = Workload(**json.loads(sys.argv[1]))
+    work, imports = Workload(**json.loads(sys.argv[1])), peak_bytes()
     for name in sys.argv[2:]:
         marks = cases[name](work)
-        print(json.dumps({"case": name, "marks": marks, "peak_bytes": peak_bytes()}), flush=True)
+        figures = {"case": name, "marks": marks, "peak_bytes": peak_bytes() - imports}
+        print(json.dumps(figures), flush=True)
