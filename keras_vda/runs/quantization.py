@@ -66,19 +66,36 @@ def quantize_onnx(model: keras.Model, exported: Path, calibration: Array, path: 
         def get_next(self) -> dict[str, Array] | None:
             return next(self.inputs, None)
 
-    if not len(calibration):
+    if len(calibration):
+        fused = exported.with_suffix(".fused.onnx")  # batch norm goes into the convolutions
+        quantization.quant_pre_process(exported, fused, skip_symbolic_shape=True)
+        quantization.quantize_static(
+            fused,
+            path,
+            Reader(),
+            per_channel=True,
+            activation_type=quantization.QuantType.QUInt8,
+            nodes_to_exclude=_softmaxes(fused),
+        )
+    else:
         quantization.quantize_dynamic(exported, path, ["MatMul"], per_channel=True)
-        return
-    fused = exported.with_suffix(".fused.onnx")  # batch norm goes into the convolutions
-    quantization.quant_pre_process(exported, fused, skip_symbolic_shape=True)
-    quantization.quantize_static(
-        fused,
-        path,
-        Reader(),
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
-        nodes_to_exclude=_softmaxes(fused),
-    )
+    _make_unsigned(path)
+
+
+def _make_unsigned(path: Path) -> None:
+    """Moves each weight and zero point up by 128, which keeps what they stand for.
+
+    With signed weights, ONNX Runtime's sums saturate on x86 processors without VNNI. Asked for
+    unsigned ones, its quantiser lets the biases of weak channels overflow.
+    """
+    import onnx
+
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.INT8:
+            unsigned = (onnx.numpy_helper.to_array(tensor).astype("int16") + 128).astype("uint8")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(np.asarray(unsigned), tensor.name))
+    onnx.save(model, path)
 
 
 def _softmaxes(path: Path) -> list[str]:

@@ -10,6 +10,7 @@ from keras_vda.cli import export as command
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import build_head, load_backbone
 from keras_vda.runs.export import FORMATS, export_model, export_run
+from keras_vda.runs.quantization import quantize_onnx
 from keras_vda.training.ensemble import Member, assemble
 from tests.networks.test_backbones import tiny_dino
 from tests.samples import on_tensorflow, tiny_backbone, write_domain
@@ -103,7 +104,7 @@ def test_int8_is_calibrated_and_checked_on_different_images(name, homeless, tmp_
     said = capsys.readouterr().out
     assert "calibrated on 6 target images" in said and "100.0 % of 12 other" in said
     assert {each.name for each in path.parent.iterdir()} == {path.name, "model.classes.txt"}
-    assert "int8" in weight_types(path)
+    assert {"onnx": "uint8", "litert": "int8"}[name] in weight_types(path)
     pixels = load_pixels(sorted(target.glob("*/0.png")), 16)
     expected = homeless.model.predict_on_batch(pixels)
     np.testing.assert_allclose(FORMATS[name].load(path)(pixels), expected, atol=0.05)
@@ -117,7 +118,21 @@ def test_a_transformer_is_quantised_without_calibration(name, ensemble, tmp_path
     path = tmp_path / f"model{FORMATS[name].suffix}"
     int8 = export_model(lambda: ensemble, ["a", "b", "c"], path, load_pixels=lambda: pixels).int8
     assert (int8.calibration_images, int8.agreement) == (0, 100)
-    assert name == "litert" or "int8" in weight_types(path)  # LiteRT leaves small matrices alone
+    assert name == "litert" or "uint8" in weight_types(path)  # LiteRT leaves small matrices alone
+
+
+@on_tensorflow
+@pytest.mark.parametrize("calibrated", [True, False])
+def test_int8_sums_of_large_products_do_not_saturate(calibrated, tmp_path):
+    stack = [keras.layers.Flatten(), keras.layers.Dense(16, kernel_initializer="ones")]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *stack])
+    pixels = np.random.default_rng(0).uniform(200, 255, (12, 4, 4, 3)).astype("float32")
+    exported, path = tmp_path / "float.onnx", tmp_path / "int8.onnx"
+    export_model(lambda: model, list("abcdefghijklmnop"), exported)
+    quantize_onnx(model, exported, pixels[: 12 * calibrated], path)
+    assert "int8" not in weight_types(path)
+    found = FORMATS["onnx"].load(path)(pixels)[:, 0]
+    np.testing.assert_allclose(found, pixels.sum(axis=(1, 2, 3)), rtol=0.02)
 
 
 @on_tensorflow
