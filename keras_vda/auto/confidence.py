@@ -21,23 +21,30 @@ class Calibration(NamedTuple):
     Attributes:
         novelty_limit: The target's mean novelty from which it is searched for foreign images.
         coefficients: Of a logistic regression from `evidence` to being right.
+        limit_spread: The largest factor by which the limit moves when a collection is left out.
         error: The estimate's, at `COVERAGE`, on the arcsine scale. None if it was never measured.
     """
 
     novelty_limit: float
     coefficients: list[float]
+    limit_spread: float
     error: float | None
 
     @classmethod
     def of(cls, backbone: str) -> Self:
         """One that has none gets the most cautious limit, the mean coefficients and no error."""
         fitted = {name: cls(**own) for name, own in json.loads(FITTED.read_bytes()).items()}
-        limits, coefficients, _ = zip(*fitted.values(), strict=True)
-        return fitted.get(backbone, cls(max(limits), np.mean(coefficients, axis=0).tolist(), None))
+        limits, coefficients, spreads, _ = zip(*fitted.values(), strict=True)
+        mean = np.mean(coefficients, axis=0).tolist()
+        return fitted.get(backbone, cls(max(limits), mean, max(spreads), None))
 
     def unchecked(self) -> Self:
         """For a run unlike those on which the error was measured."""
         return self._replace(error=None)
+
+    def is_borderline(self, novelty: float) -> bool:
+        """Whether a fit to other collections might have put the limit on its other side."""
+        return 1 / self.limit_spread < novelty / self.novelty_limit < self.limit_spread
 
     def chances(self, labelling: Labelling) -> Array:
         return expit(evidence(labelling) @ self.coefficients)

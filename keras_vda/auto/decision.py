@@ -27,6 +27,7 @@ class Decision(NamedTuple):
         groups: The rows of foreign images that look alike.
         estimate: Of the accuracy on the images that have no label, as a share of 1.
         interval: Its range; all of 0 to 1 if estimates of this kind were never checked.
+        disputed: The share of images that would be foreign, if it cannot tell whether any are.
     """
 
     labels: Array
@@ -37,6 +38,7 @@ class Decision(NamedTuple):
     interval: tuple[float, float]
     closed_set: bool
     had_names: bool
+    disputed: float = 0.0
 
     def present(self, num_classes: int) -> Array:
         """A flag for each source class that received an image."""
@@ -64,7 +66,15 @@ class Decision(NamedTuple):
                 f"The target seems to hold {len(names)} of the {len(class_names)} classes "
                 f"({abridged(names)})."
             )
-        if self.foreign.any():
+        if self.disputed:
+            yield (
+                "It cannot tell whether the target holds other classes: about "
+                f"{100 * self.disputed:.0f} % of it may. The model "
+                f"{'answers' if self.foreign.any() else 'never answers'} {UNKNOWN}. The images "
+                "that `keras-vda label` chooses would settle it, as would --closed-set if there "
+                "are none."
+            )
+        elif self.foreign.any():
             yield (
                 f"About {100 * self.foreign.mean():.0f} % of the target seems to be of no source "
                 f"class, so the model also answers {UNKNOWN}. The report shows those images. If "
@@ -104,7 +114,10 @@ def decide(
         labelling = corrected(max(labelling, other, key=given.agreement), problem.target, given)
         judged[given.rows] = len(given.rows) >= len(judged)
     chances = calibration.chances(labelling)
-    estimate = float(chances[judged].mean())
+    estimate, disputed = float(chances[judged].mean()), 0.0
+    if not closed_set and not given and calibration.is_borderline(novelty):
+        disputed = float((labelling if is_open else labeller.opened()).foreign.mean())
+    low, high = calibration.interval(estimate, int(judged.sum()))
     return Decision(
         # Only half of the doubt: the classifier would not keep to the classes of flatter labels.
         tempered(labelling.logits, (1 + chances) / 2).astype("float32"),
@@ -112,7 +125,8 @@ def decide(
         {name: (problem.target @ each).argmax(1) for name, each in labeller.candidates.items()},
         groups_of(problem.target[:, problem.blocks[-1]], labelling.foreign),
         estimate,
-        calibration.interval(estimate, int(judged.sum())),
+        (low * (1 - disputed), high),  # if the choice was wrong, so are all those images
         closed_set,
         had_names=problem.names is not None,
+        disputed=disputed,
     )

@@ -44,14 +44,17 @@ class Record(NamedTuple):
 
 
 def calibrate(records: list[Record]) -> Calibration:
-    """Its error is that on each collection of a fit to the others."""
-    errors = []
+    """Its spread and error come from leaving out each collection in turn."""
+    errors, limits = [], []
     for collection in dict.fromkeys(each.collection for each in records):
         limit, coefficients = _fit([each for each in records if each.collection != collection])
+        limits.append(limit)
         for own in (each.chosen(limit) for each in records if each.collection == collection):
             shares = [expit(own.evidence @ coefficients).mean(), own.right.mean()]
             errors.append(np.ptp(np.arcsin(np.sqrt(shares))))
-    return Calibration(*_fit(records), round(float(np.quantile(errors, COVERAGE)), 3))
+    limit, coefficients = _fit(records)
+    spread, error = max(max(limits) / limit, limit / min(limits)), np.quantile(errors, COVERAGE)
+    return Calibration(limit, coefficients, round(spread, 3), round(float(error), 3))
 
 
 def _fit(records: list[Record]) -> tuple[float, list[float]]:

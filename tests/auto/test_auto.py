@@ -17,6 +17,7 @@ from keras_vda.auto.confidence import FITTED, Calibration, likely_gain, temperat
 from keras_vda.auto.decision import decide
 from keras_vda.auto.few_labels import Given
 from keras_vda.auto.graph import Graph
+from keras_vda.auto.labelling import Labeller
 from keras_vda.auto.problem import Problem
 from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.auto.statistics import ClassStatistics
@@ -95,6 +96,21 @@ def test_foreign_classes_are_rejected_and_grouped(seed):
     assert np.isin(first, range(120, 145)).mean() > 0.9 < np.isin(second, range(145, 160)).mean()
     closed = decide(problem, CALIBRATION, closed_set=True)
     assert closed.labels.shape[1] == CLASSES and not closed.groups
+
+
+@pytest.mark.parametrize("factor", [0.9, 1.1])
+def test_near_the_novelty_limit_it_cannot_tell_and_its_range_allows_for_both(factor):
+    problem, truth = shifted([20] * 6 + [25, 15])
+    limit = factor * Labeller(problem).closed.scores.novelty.mean()
+    sure, unsure = (
+        decide(problem, CALIBRATION._replace(novelty_limit=limit, limit_spread=spread), False)
+        for spread in (1.05, 1.2)
+    )
+    np.testing.assert_array_equal(sure.labels, unsure.labels)
+    assert unsure.foreign.any() == (factor < 1)
+    assert unsure.interval[0] < (truth < CLASSES).mean() < sure.interval[0]
+    assert "cannot tell whether" in unsure.explanation("abcdef")
+    assert "cannot tell" not in sure.explanation("abcdef")
 
 
 def test_the_vote_mends_single_mistakes_about_what_is_foreign():
