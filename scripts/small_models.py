@@ -89,7 +89,9 @@ class Fold:
     def exported(self, name: str, int8: bool) -> Config:
         run = StoredRun(self.folder / "student")
         path = self.folder / f"student{'-int8' * int8}{FORMATS[name].suffix}"
-        export = export_run(run, path, overwrite=True, int8=int8)
+        # Judged by the images that it learnt from, a poor int8 model is kept and can be scored.
+        target = self.folder / "seen.csv" if int8 else None
+        export = export_run(run, path, overwrite=True, int8=int8, target=target)
         found, milliseconds = on_one_thread(path, self.pixels(run))
         figures = self.scored(run, found, path) | {"milliseconds": milliseconds}
         return figures | ({"agreement": export.int8.agreement} if export.int8 else {})

@@ -55,9 +55,9 @@ def export_run(
     if target is not None and not int8:
         raise InputError("--target gives the images that calibrate --int8. Add that flag.")
     place = Path(path) if Path(path).name else Path(path).absolute()
-    load_pixels = (lambda: quantization.target_pixels(run, target)) if int8 else None
+    load_sample = (lambda: quantization.target_sample(run, target)) if int8 else None
     return export_model(
-        lambda: run.model, run.class_names, place, format_name, overwrite, load_pixels
+        lambda: run.model, run.class_names, place, format_name, overwrite, load_sample
     )
 
 
@@ -67,21 +67,21 @@ def export_model(
     path: Path,
     format_name: str | None = None,
     overwrite: bool = False,
-    load_pixels: Callable[[], Array] | None = None,
+    load_sample: Callable[[], quantization.Sample] | None = None,
 ) -> Export:
-    """With `load_pixels`, which gives real images, the export is in int8."""
+    """With `load_sample`, which gives real images, the export is in int8."""
     check_no_runs_file(path)
     by_suffix = {each.suffix: name for name, each in FORMATS.items()}
     format_name = format_name or by_suffix.get(path.suffix.lower(), "savedmodel")
     check_choice("format", format_name, FORMATS)
     target = FORMATS[format_name]
-    if load_pixels and not target.quantize:
+    if load_sample and not target.quantize:
         raise InputError(f"--int8 is for the formats onnx and litert, not for {format_name}.")
     _check_request(format_name, path, overwrite)
     stem = path.name.removesuffix(FORMATS[format_name].suffix)
     classes, listing = path.with_name(f"{stem}.classes.txt"), "".join(f"{n}\n" for n in class_names)
     _check_class_list(classes, listing, path, stem)
-    pixels = load_pixels() if load_pixels else None
+    sample = load_sample() if load_sample else None
     model, int8 = load_model(), None
     probes = _probe_images(model.inputs[0].shape[1])
     with _without_tf32(), replacing(path) as scratch:
@@ -94,9 +94,9 @@ def export_model(
                 f"The {format_name} export differs from the run by {difference:.2g} in "
                 "probability, so it was not kept. Try another --format."
             )
-        if pixels is not None and target.quantize:
+        if sample and target.quantize:
             exported = scratch.rename(scratch.with_stem(f"{scratch.stem}-float"))
-            calibration, others = quantization.split(model, pixels)
+            calibration, others = quantization.calibration_images(model, sample), sample.comparison
             with _converting(f"{format_name} in int8"):
                 target.quantize(model, exported, calibration, scratch)
                 int8 = quantization.compare(target.load, exported, scratch, calibration, others)

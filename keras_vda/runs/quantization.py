@@ -13,6 +13,7 @@ from keras_vda.errors import InputError
 from keras_vda.networks.graph import layers_of_kind
 from keras_vda.reporting.speed import one_by_one
 from keras_vda.runs.derived import Parent
+from keras_vda.runs.distillation import split_target
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import Progress
 
@@ -33,28 +34,42 @@ class Quantization(NamedTuple):
     float_milliseconds: float
 
 
-def target_pixels(run: StoredRun, target: Any = None) -> Array:
-    """A sample of `target`, or else of the run's own, as the model takes it."""
+class Sample(NamedTuple):
+    """Different target images for each purpose, as the model takes them."""
+
+    calibration: Array
+    comparison: Array
+
+
+def target_sample(run: StoredRun, target: Any = None) -> Sample:
+    """Of `target`, or else of the run's own."""
     parent = Parent(run, None, Progress())
     images = parent.task(parent.request(target).without("source")).training_data.target
     # Content order is as good as random. A copy would be on both sides of the split.
-    paths = list(dict(zip(images.digests, images.paths, strict=True)).values())
+    paths = dict(zip(images.digests, images.paths, strict=True))
     if len(paths) < MIN_IMAGES:
         raise InputError(
             f"--int8 needs {MIN_IMAGES} different images or more, and there are {len(paths)}. "
             "Give more as --target."
         )
-    return load_pixels(paths[:MAX_IMAGES], run.config["image_size"], run.config["view"])
+    digests = list(paths)[:MAX_IMAGES]
+    count = round(CALIBRATION_SHARE * len(digests))
+    calibration, comparison = digests[:count], digests[count:]
+    # A student is so sure of the images that it learnt from that they hide what int8 breaks.
+    if target is None and "distillation" in run.metrics:
+        held_back, learnt = split_target(images, run)
+        if len(held_back) >= MIN_IMAGES:
+            calibration, comparison = learnt.digests[:count], held_back.digests[:MAX_IMAGES]
+    size, view = run.config["image_size"], run.config["view"]
+    return Sample(
+        *(load_pixels([paths[d] for d in part], size, view) for part in (calibration, comparison))
+    )
 
 
-def split(model: keras.Model, pixels: Array) -> tuple[Array, Array]:
-    """Images to calibrate on, and images to compare on.
-
-    A transformer gets none of the first: its activations have outliers that no fixed scale suits.
-    """
+def calibration_images(model: keras.Model, sample: Sample) -> Array:
+    """A transformer gets none: its activations have outliers that no fixed scale suits."""
     is_transformer = any(layers_of_kind(model, keras.layers.LayerNormalization))
-    count = round(CALIBRATION_SHARE * len(pixels))
-    return pixels[: 0 if is_transformer else count], pixels[count:]
+    return sample.calibration[:0] if is_transformer else sample.calibration
 
 
 def quantize_onnx(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:

@@ -10,7 +10,7 @@ from keras_vda.cli import export as command
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import build_head, load_backbone
 from keras_vda.runs.export import FORMATS, export_model, export_run
-from keras_vda.runs.quantization import quantize_onnx
+from keras_vda.runs.quantization import Sample, quantize_onnx
 from keras_vda.training.ensemble import Member, assemble
 from tests.networks.test_backbones import tiny_dino
 from tests.samples import on_tensorflow, tiny_backbone, write_domain
@@ -116,7 +116,8 @@ def test_int8_is_calibrated_and_checked_on_different_images(name, homeless, tmp_
 def test_a_transformer_is_quantised_without_calibration(name, ensemble, tmp_path):
     pixels = np.random.default_rng(1).uniform(0, 255, (12, 28, 28, 3)).astype("float32")
     path = tmp_path / f"model{FORMATS[name].suffix}"
-    int8 = export_model(lambda: ensemble, ["a", "b", "c"], path, load_pixels=lambda: pixels).int8
+    sample = Sample(pixels[:4], pixels[4:])
+    int8 = export_model(lambda: ensemble, ["a", "b", "c"], path, load_sample=lambda: sample).int8
     assert (int8.calibration_images, int8.agreement) == (0, 100)
     assert name == "litert" or "uint8" in weight_types(path)  # LiteRT leaves small matrices alone
 
@@ -146,8 +147,9 @@ def test_a_model_that_int8_breaks_does_not_replace_the_old_export(tmp_path):
     path = tmp_path / "model.onnx"
     export_model(lambda: model, ["a", "b"], path)
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
+    sample = Sample(pixels[:10], pixels[10:])
     with pytest.raises(vda.InputError, match=r"of 20 target images.* not kept"):
-        export_model(lambda: model, ["a", "b"], path, overwrite=True, load_pixels=lambda: pixels)
+        export_model(lambda: model, ["a", "b"], path, overwrite=True, load_sample=lambda: sample)
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 
