@@ -12,7 +12,6 @@ from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_d
 pytestmark = pytest.mark.once
 
 QUIET = vda.Progress()
-TINTED = {name: (0.6 * r + 100, 0.6 * g + 10, 0.6 * b + 10) for name, (r, g, b) in COLORS.items()}
 
 
 def contents(folder):
@@ -33,8 +32,21 @@ def run(studio, tmp_path):
 
 
 @pytest.fixture
-def site(tmp_path):
-    return write_domain(tmp_path / "site", seed=2, count=12, colors=TINTED)
+def tinted(run, tmp_path):
+    """Colours just red enough to mislead the run, whose first weights differ by backend."""
+    for tint in np.arange(0.4, 0.6, 0.025):
+        colors = {
+            name: (1 - tint) * np.array(c) + (250 * tint, 10, 10) for name, c in COLORS.items()
+        }
+        folder = write_domain(tmp_path / f"tint-{tint:.3f}", seed=2, count=12, colors=colors)
+        if run.evaluate(folder, progress=QUIET)["accuracy"] < 70:
+            break
+    return colors
+
+
+@pytest.fixture
+def site(tinted, tmp_path):
+    return write_domain(tmp_path / "site", seed=2, count=12, colors=tinted)
 
 
 def test_it_beats_the_old_model_resumes_and_changes_nothing(run, site, tmp_path):
@@ -99,12 +111,12 @@ def test_settings_that_it_cannot_use_are_refused(run, site):
         run.adapt(site, backbone="resnet18")
 
 
-def test_what_labels_taught_is_kept_in_their_own_domain(run, site, tmp_path, no_report):
+def test_what_labels_taught_is_kept_in_their_own_domain(run, site, tinted, tmp_path, no_report):
     labels = tmp_path / "labels.txt"
     labels.write_text(f"{site}/red/0.png red\n")
     settings = {"steps": 20, "progress": QUIET}
     taught = run.adapt(site, target_labels=labels, out=tmp_path / "taught", **settings)
-    more = write_domain(tmp_path / "more", seed=3, count=12, colors=TINTED)
+    more = write_domain(tmp_path / "more", seed=3, count=12, colors=tinted)
     again = taught.adapt(more, out=tmp_path / "again", **settings)
     assert_same_weights(again.model, taught.model)
     assert "old model is kept" in again.metrics["warnings"][-1]

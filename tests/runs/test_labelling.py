@@ -118,7 +118,7 @@ def test_unknown_labels_with_auto_and_in_a_closed_set(train, target):
     assert run.metrics["h_score"] == 100
     closed = train("closed", rows, closed_set=True, steps=2)
     assert closed.class_names == ["blue", "green", "red"]
-    assert any("1 labels (unknown)" in warning for warning in closed.metrics["warnings"])
+    assert any("is not used (1 in all)" in text for text in closed.metrics["warnings"])
 
 
 def test_labels_that_cannot_be_meant_are_refused_or_pointed_out(train, target, tmp_path):
