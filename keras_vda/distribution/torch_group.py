@@ -6,8 +6,7 @@ FixBi's thresholds from each process's rows, and `SyncBatchNorm` takes no Keras 
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 from weakref import WeakSet
 
@@ -18,7 +17,7 @@ from torch import distributed
 
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.batch_norm import batch_norms
+from keras_vda.networks.batch_norm import batch_norms, replaced_call
 
 _broadcast: WeakSet[keras.Model] = WeakSet()
 _stepping: list[keras.Model] = []  # not a ContextVar: a GPU's backward pass has its own thread
@@ -94,9 +93,8 @@ class _Sum(torch.autograd.Function):
         return _Sum.apply(gradient)
 
 
-@contextmanager
-def _synchronized_batch_norm(network: keras.Layer) -> Iterator[None]:
-    """Keras's `synchronized` does nothing on torch. Only for the pass, as the fused kernel is."""
+def _synchronized_batch_norm(network: keras.Layer) -> AbstractContextManager[None]:
+    """Keras's `synchronized` does nothing on torch."""
     switched = {layer for layer in batch_norms(network) if layer.trainable}
     for layer in switched:
         if layer.renorm or type(layer).call is not BatchNormalization.call:
@@ -104,13 +102,7 @@ def _synchronized_batch_norm(network: keras.Layer) -> Iterator[None]:
                 f"Several torch processes cannot share the statistics of {layer.name}. Use a plain "
                 "BatchNormalization without renorm, or one process."
             )
-    for layer in switched:
-        vars(layer)["call"] = partial(_synchronized_call, layer)
-    try:
-        yield
-    finally:
-        for layer in switched:
-            del vars(layer)["call"]
+    return replaced_call(switched, _synchronized_call)
 
 
 def _synchronized_call(

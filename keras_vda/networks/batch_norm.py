@@ -5,8 +5,8 @@ each reads and writes the whole activation and keeps it for the gradient.
 """
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
 import keras
@@ -22,17 +22,20 @@ def batch_norms(network: keras.Layer) -> Iterator[keras.Layer]:
 
 
 @contextmanager
-def fused_batch_norm(network: keras.Layer) -> Iterator[None]:
+def replaced_call(layers: Collection[keras.Layer], call: Callable[..., Tensor]) -> Iterator[None]:
     """Only for the pass, so that the network saves and exports with Keras's own layers."""
-    found = () if _compiler_fuses() else batch_norms(network)
-    switched = [layer for layer in found if is_plain(layer)]
-    for layer in switched:
-        vars(layer)["call"] = partial(_fused_call, layer)
+    for layer in layers:
+        vars(layer)["call"] = partial(call, layer)
     try:
         yield
     finally:
-        for layer in switched:
+        for layer in layers:
             del vars(layer)["call"]
+
+
+def fused_batch_norm(network: keras.Layer) -> AbstractContextManager[None]:
+    found = () if _compiler_fuses() else batch_norms(network)
+    return replaced_call([layer for layer in found if is_plain(layer)], _fused_call)
 
 
 def _compiler_fuses() -> bool:
