@@ -58,8 +58,7 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
         signals.append(number)
         raise KeyboardInterrupt
 
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, stop)
+    usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         with _without_native_logs():
             module = importlib.import_module(f"keras_vda.cli.{command}")
@@ -76,6 +75,10 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
         advice = " Repeat the command to go on from there." if command in RESUMABLE else ""
         click.echo(f"\nStopped.{' The work so far is saved.' if advice else ''}{advice}", err=True)
         sys.exit(128 + (signals[0] if signals else signal.SIGINT))
+    finally:
+        # Python takes a while to exit, and a search's chief may stop its workers just then.
+        for number, handler in usual.items():
+            signal.signal(number, handler)
 
 
 @contextmanager

@@ -63,6 +63,18 @@ keras_vda_launcher.main()
     assert "Repeat the command" in result.stderr and "Traceback" not in result.stderr
 
 
+@once
+def test_a_signal_after_the_work_is_done_leaves_no_traceback():
+    program = """
+import atexit, signal, sys, types, keras_vda_launcher
+sys.modules["keras_vda.cli.train"] = types.SimpleNamespace(main=lambda **_: print("done"))
+atexit.register(lambda: sys.stdout.flush() or signal.raise_signal(signal.SIGTERM))
+keras_vda_launcher.main()
+"""
+    result = python("-c", program, "train", "--task=A-W")
+    assert "done" in result.stdout and "Traceback" not in result.stderr
+
+
 def test_train_takes_the_backend_from_its_flag_and_needs_no_other(studio, tmp_path, monkeypatch):
     backend = keras.backend.backend()
     others = tuple({"tensorflow", "jax", "torch"} - {backend})
