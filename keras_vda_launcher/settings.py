@@ -226,7 +226,8 @@ class StageSettings(Group, frozen=True, extra="allow"):
         Positive, About("The head's rate; with FixBi, in its own stage only.", "RATE", v1=True)
     ] = 0.01
     schedule: Annotated[Name, About("How the rate decays.", v1=True)] = "inverse"
-    nesterov: Annotated[bool, About("Whether momentum looks ahead.", v1=True)] = True
+    optimizer: Annotated[Literal["sgd", "adam"], LOWER_CASE, About("The papers', or Adam.")] = "sgd"
+    nesterov: Annotated[bool, About("Whether SGD's momentum looks ahead.", v1=True)] = True
     weight_decay: Annotated[
         NonNegative, About("Added to the gradient, as in PyTorch.", v1=True)
     ] = 1e-3

@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import keras
+import numpy as np
 import pytest
 
 from tests.samples import tiny_backbone, write_domain
@@ -39,8 +40,11 @@ def lists(data_dir):
 def studio(tmp_path_factory):
     """Settings for a whole run in a second or two, on coloured squares."""
     folder = tmp_path_factory.mktemp("studio")
-    keras.utils.set_random_seed(0)
-    tiny_backbone().save(folder / "backbone.keras")
+    backbone = tiny_backbone()
+    # Each backend draws other weights from a seed, and some of those confuse two colours.
+    kernel = backbone.layers[1].kernel
+    kernel.assign(np.random.default_rng(0).uniform(-0.25, 0.25, kernel.shape))
+    backbone.save(folder / "backbone.keras")
     return {
         "source": str(write_domain(folder / "source", seed=0)),
         "target": str(write_domain(folder / "target", seed=1, haze=60)),

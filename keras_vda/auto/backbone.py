@@ -12,15 +12,19 @@ from keras_vda.hardware import operations_per_second
 from keras_vda.networks.backbones import (
     BACKBONES,
     IMAGE_TEXT,
+    LOW_RESOLUTION,
     WITH_PATCHES,
     image_text_model,
     named_parts,
 )
 from keras_vda.networks.hub import bytes_to_download
+from keras_vda.training.plan import Plan
 
 FULL, QUICK = f"dinov2-small+{IMAGE_TEXT}", WITH_PATCHES
 PROMPT = "this is a photo of {}."  # SigLIP 2's usual one
 OPERATIONS = {FULL: 47e9, QUICK: 12e9, IMAGE_TEXT: 35e9}  # for an image of 224 px, by their sizes
+# For a pass of the small network. It needs 0.4e9, but runs far below a matrix product's speed.
+SMALL_OPERATIONS = 1e9
 
 
 def backbone_at_hand() -> str:
@@ -29,19 +33,32 @@ def backbone_at_hand() -> str:
     return QUICK if not have[IMAGE_TEXT] else FULL if have[QUICK] else IMAGE_TEXT
 
 
-def costs(backbone: str, image_size: int, images: int) -> list[str]:
-    """What will be downloaded, and how long the features will take."""
-    addresses = dict.fromkeys(BACKBONES[name] for name in named_parts(backbone))
+def costs(plan: Plan, images: int) -> list[str]:
+    """What will be downloaded, and how long the run will take."""
+    backbone, names = plan.backbone, named_parts(plan.backbone)
+    addresses = dict.fromkeys(BACKBONES[n] for n in names + [LOW_RESOLUTION] * plan.adds_network)
     sizes = {address: bytes_to_download(address) for address in addresses}
     notes = [f"Downloading {each} ({n / 1e6:,.0f} MB), once" for each, n in sizes.items() if n]
     if backbone in OPERATIONS:
-        operations = images * OPERATIONS[backbone] * (image_size / 224) ** 2
-        minutes = 1 + round(operations / operations_per_second() / 60)
+        minutes = _minutes(images * OPERATIONS[backbone] * (plan.image_size / 224) ** 2)
         notes.append(
             f"This takes about {minutes} min, or far less if the features are cached"
             + f". --backbone {QUICK} takes a quarter of that" * (backbone == FULL and minutes > 4)
         )
+    if plan.adds_network:
+        notes.append(f"Fine-tuning adds about {finetuning_minutes(plan, images)} min")
     return notes
+
+
+def finetuning_minutes(plan: Plan, images: int) -> int:
+    """For the rounds in which this plan trains its small network."""
+    rounds = [stage for stage in plan.stages if stage.alternates]
+    trained = sum(stage.steps * stage.batch_size for stage in rounds)
+    return _minutes(SMALL_OPERATIONS * (3 * trained + (len(rounds) + 1) * images))
+
+
+def _minutes(operations: float) -> int:
+    return 1 + round(operations / operations_per_second() / 60)
 
 
 def embed_classes(texts: Sequence[str], backbone: str, width: int, cache: Path) -> Array | None:

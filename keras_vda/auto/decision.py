@@ -130,3 +130,27 @@ def decide(
         had_names=problem.names is not None,
         disputed=disputed,
     )
+
+
+def revised(
+    first: Decision, calibration: Calibration, given: Given | None, problem: Problem
+) -> Decision:
+    """`first`, with a second opinion from features that have learnt its labels.
+
+    Those look surer than they are, so they only share in the labels and in the estimate. What is
+    foreign stays as it was.
+    """
+    known = ~first.foreign
+    own = problem._replace(target=problem.target[known])
+    second = decide(own, calibration, True, given and given.among(known))
+    labels, classes = first.labels.copy(), second.labels.shape[1]
+    product = labels[known, :classes] * second.labels
+    mass = labels[known, :classes].sum(axis=1, keepdims=True)
+    labels[known, :classes] = mass * product / product.sum(axis=1, keepdims=True)
+    change = known.mean() * (second.estimate - first.estimate)
+    low, high = first.interval
+    return first._replace(
+        labels=labels,
+        estimate=float(first.estimate + change / 2),
+        interval=(min(low, second.interval[0]), max(high, second.interval[1])),
+    )

@@ -24,6 +24,12 @@ class Given(NamedTuple):
     labels: Array
     num_classes: int
 
+    def among(self, kept: Array) -> "Given | None":
+        """Those of the flagged rows, as rows of those alone."""
+        own = kept[self.rows]
+        rows = np.cumsum(kept)[self.rows[own]] - 1
+        return Given(rows, self.labels[own], self.num_classes) if own.any() else None
+
     def agreement(self, labelling: Labelling) -> int:
         """How many it has right. Without labels, a new class can only be called foreign."""
         wanted = self.labels.clip(max=labelling.aligned.shape[1])

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from keras_vda.auto.backbone import embed_classes
 from keras_vda.auto.confidence import Calibration, temperature_for
-from keras_vda.auto.decision import Decision, decide
+from keras_vda.auto.decision import Decision, decide, revised
 from keras_vda.auto.few_labels import Given
+from keras_vda.auto.finetuning import finetune
 from keras_vda.auto.problem import Problem, logits_of
 from keras_vda.common import Array
 from keras_vda.data.names import UNKNOWN, with_unknown
@@ -39,17 +41,18 @@ def run_auto(
     # The answer that each of the decision's columns stands for.
     columns = np.r_[taught, np.setdiff1d(data.given_labels, [*taught, unknown]), unknown]
     given = _given(data, columns)
-    decision = decide(
-        problem or problem_of(predictor, class_embeddings(predictor, taught)),
-        calibration,
-        plan.closed_set or unknown in taught,  # then the source teaches it
-        given,
-    )
+    problem = problem or problem_of(predictor, class_embeddings(predictor, taught))
+    closed_set = plan.closed_set or unknown in taught  # then the source teaches it
+    decision, backbone = decide(problem, calibration, closed_set, given), None
+    if plan.adds_network and not decision.foreign.all():
+        sides = data.source.take(_source_rows(data)), examined(data)
+        revise = partial(revised, decision, calibration, given)
+        decision, backbone = finetune(runner, *sides, problem, decision, revise)
     decision = _with_every_class(decision, columns, data.num_classes)
     decision = decision._replace(estimate=min(decision.estimate, ceiling))
     last = plan.stages[-1]
     pseudo_labelled = _with_pseudo_labels(data, decision.labels, last.steps * last.batch_size)
-    trained = runner.train(AUTO, pseudo_labelled)
+    trained = runner.train(AUTO, pseudo_labelled, backbone)
     learnt = predictor.probabilities(trained, examined(data))
     if given and len(given.rows) < len(learnt):
         learnt = np.delete(learnt, given.rows, axis=0)
@@ -87,8 +90,7 @@ def problem_of(
 ) -> Problem:
     """Its classes are those that have a source image. `old_model` gives their probabilities."""
     data, extractor = predictor.data, predictor.extractor
-    _, first, labels = np.unique(data.source_labels, return_index=True, return_inverse=True)
-    rows = np.union1d(evenly_spaced(len(labels), MAX_ROWS), first)
+    rows, labels = _source_rows(data), np.unique(data.source_labels, return_inverse=True)[1]
     extractor.filled(extractor.pretrained, data.source + data.target)  # as one meter
     sides = data.source.take(rows), examined(data)
     source, target = map(extractor.pretrained_features, sides)
@@ -97,6 +99,12 @@ def problem_of(
     if old_model:
         return problem._replace(old_logits=logits_of(old_model(sides[0] + sides[1])))
     return problem
+
+
+def _source_rows(data: TrainingData) -> Array:
+    """Those that a `Problem` has, with every class among them."""
+    _, first = np.unique(data.source_labels, return_index=True)
+    return np.union1d(evenly_spaced(len(data.source), MAX_ROWS), first)
 
 
 def _given(data: TrainingData, columns: Array) -> Given | None:

@@ -9,6 +9,8 @@ from sklearn.preprocessing import normalize
 
 from keras_vda.common import Array
 
+ADDED_SHARE = 1 / 3  # as much as each of the two default backbones
+
 
 class Problem(NamedTuple):
     """The origin is the mean of the source's class centres.
@@ -58,6 +60,18 @@ class Problem(NamedTuple):
             names = np.zeros_like(centers)
             names[:, blocks[-1]] = normalize(texts) * scale[blocks[-1]]
         return cls(source, labels, target, centers, blocks, names)
+
+    def with_features(self, source: Array, target: Array) -> Self:
+        """With another backbone's before its own. They get `ADDED_SHARE` of the variance."""
+        added, width = self.of(source, self.labels, target, source.shape[1:]), source.shape[1]
+        new, old = ADDED_SHARE**0.5, (1 - ADDED_SHARE) ** 0.5
+        return self._replace(
+            source=np.hstack([new * added.source, old * self.source]),
+            target=np.hstack([new * added.target, old * self.target]),
+            centers=np.hstack([new * added.centers, old * self.centers]),
+            blocks=added.blocks + [slice(b.start + width, b.stop + width) for b in self.blocks],
+            names=None if self.names is None else np.pad(self.names / old, [(0, 0), (width, 0)]),
+        )
 
     @property
     def num_classes(self) -> int:

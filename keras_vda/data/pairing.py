@@ -180,8 +180,8 @@ def pair(
             generator, which `keras.utils.set_random_seed` sets.
         image_size: Files are read as squares of this side, with RGB values in 0–255.
         view: How a file becomes that square: `"square"`, `"center-crop"`, or one of the
-            augmentations `"mild-crop"`, `"center-crop-flip"`, `"random-crop"` and
-            `"random-resized-crop"`.
+            augmentations `"mild-crop"`, `"center-crop-flip"`, `"random-crop"`,
+            `"random-resized-crop"` and `"strong"`.
     """
     check_count("batch_size", batch_size)
     check_count("image_size", image_size)

@@ -102,3 +102,15 @@ class Side:
                 if not self.shuffle or len(buffer) == SHUFFLE_BUFFER:
                     yield buffer.pop(int(rng.integers(len(buffer))))
             yield from (buffer[i] for i in rng.permutation(len(buffer)))
+
+
+class Alternating(Side):
+    """Each batch is from one of the tables, in turn, so that batch norm sees one domain at once."""
+
+    def __init__(self, parts: Sequence[Table], seed: Seed) -> None:
+        super().__init__(parts, True, seed)
+        self._sides = [Side([part], True, (*seed, place)) for place, part in enumerate(parts)]
+
+    def batch(self, step: int, batch_size: int, share: Share = WHOLE) -> Row:
+        own_step, place = divmod(step, len(self._sides))
+        return self._sides[place].batch(own_step, batch_size, share)

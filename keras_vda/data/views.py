@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from keras_vda.common import Array
+from keras_vda.data.augmentation import color_jitter, random_affine
 from keras_vda.data.images import ImagePath, with_image
 from keras_vda.data.threads import in_threads
 
@@ -58,12 +59,17 @@ def mild_crop(image: Image.Image, size: int, rng: np.random.Generator) -> Image.
     return image.resize((size, size), Image.Resampling.BICUBIC, box)
 
 
+def strong(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
+    return color_jitter(random_affine(_with_margin(image, size), size, rng), rng)
+
+
 FIXED_VIEWS: dict[str, View] = {"square": square, "center-crop": center_crop}
 VIEWS: dict[str, View] = FIXED_VIEWS | {
     "center-crop-flip": center_crop_flip,
     "random-crop": random_crop,
     "random-resized-crop": random_resized_crop,
     "mild-crop": mild_crop,
+    "strong": strong,
 }
 # The fixed view that goes with each augmentation.
 UNAUGMENTED = {
@@ -71,7 +77,9 @@ UNAUGMENTED = {
     "random-crop": "center-crop",
     "random-resized-crop": "center-crop",
     "mild-crop": "square",
+    "strong": "square",
 }
+FROM_MARGIN = UNAUGMENTED.keys() - {"mild-crop"}  # the views that begin with the same resize
 
 
 def load_pixels(paths: Sequence[ImagePath], size: int, view: str = "square") -> Array:
@@ -83,14 +91,14 @@ class PixelReader:
     """Makes batches of bytes from files. The same `seed` gives the same augmentation.
 
     Args:
-        memory: Bytes to spend on keeping images between passes. The papers' augmentations all
-            begin with the same resize, so what is kept is small, and changes no pixel.
+        memory: Bytes to spend on keeping images between passes. Only the views `FROM_MARGIN` do,
+            for which what is kept is small, and changes no pixel.
     """
 
     def __init__(self, size: int, view: str, memory: int = 0) -> None:
         self.size, self.view = size, view
         bytes_each = 4 * round(size * CROP_MARGIN) ** 2
-        self._room = memory // bytes_each if UNAUGMENTED.get(view) == "center-crop" else 0
+        self._room = memory // bytes_each if view in FROM_MARGIN else 0
         self._kept: dict[ImagePath, Image.Image] = {}
 
     def read(self, paths: Sequence[ImagePath], seed: Sequence[int], first_row: int = 0) -> Array:

@@ -5,13 +5,14 @@ import math
 import os
 import re
 import warnings
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
-from keras_vda.common import Tensor
+from keras_vda.common import Array, Tensor
 from keras_vda.errors import InputError, check_count
 from keras_vda.networks import hub, mobilenet, siglip
 from keras_vda.networks.lambdas import without_lambdas
@@ -25,6 +26,7 @@ BACKBONES = {
     "dinov2-large": "hf://facebook/dinov2-large",
     "mobilenetv2": "hf://timm/mobilenetv2_100.ra_in1k",
     "resnet18": "hf://timm/resnet18.a1_in1k",
+    "resnet18-lowres": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",
     "resnet101": "hf://timm/resnet101.a1_in1k",
     # The torchvision weights that both papers start from.
@@ -35,6 +37,7 @@ BACKBONES = {
 }
 WITH_PATCHES, IMAGE_TEXT, MOBILE = "dinov2-small-patches", "siglip2-base", "mobilenetv2"
 PATCH_STAGE = "stage9"  # of 12; it still knows what is where, which tells digits and symbols apart
+LOW_RESOLUTION, LOW_SIDE = "resnet18-lowres", 75  # pixels, roughly
 JOINED = "joined_features"
 JOINED_LENGTH = 20.0  # of each part: about that of 384 features with unit variance
 IMAGENET_STATISTICS = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
@@ -93,6 +96,20 @@ def feature_widths(backbone: keras.Model) -> list[int]:
     return [each.shape[-1] for each in (last.input if last.name == JOINED else backbone.outputs)]
 
 
+def joined_backbone(first: keras.Model, others: keras.Model) -> keras.Model:
+    """The features of both side by side. `others` may be joined already."""
+    pixels = keras.Input(first.inputs[0].shape[1:], name="pixels")
+    first.name, features = "finetuned", others(pixels)
+    ends = pairwise(accumulate(feature_widths(others), initial=0))
+    return keras.Model(pixels, _joined([first(pixels), *(features[:, a:b] for a, b in ends)]))
+
+
+def joined_features(parts: list[Array]) -> Array:
+    """What a joined backbone makes of its parts' features."""
+    lengths = [np.linalg.norm(each, axis=1, keepdims=True).clip(1e-12) for each in parts]
+    return np.hstack([JOINED_LENGTH * each / n for each, n in zip(parts, lengths, strict=True)])
+
+
 def image_text_model() -> siglip.SigLIP:
     return siglip.SigLIP(hub.fetch(BACKBONES[IMAGE_TEXT], *siglip.FILES))
 
@@ -125,6 +142,10 @@ def _features(name: str, pixels: Tensor, parts: list[str]) -> list[Tensor]:
     network = at_image_size(keras_hub.models.Backbone.from_preset(address), size)
     network.name += suffix
     rescale = keras.layers.Rescaling(*_scale_and_offset(address), name=f"normalize{suffix}")
+    if name == LOW_RESOLUTION:  # three of its four stages, which is quick to train
+        small = keras.layers.AveragePooling2D(max(1, round(size / LOW_SIDE)))(pixels)
+        stages = keras.Model(network.input, network.pyramid_outputs["P4"])
+        return [_pool(stages(rescale(small)), network, f"pool{suffix}")]
     inputs = keras.tree.pack_sequence_as(network.input, [rescale(pixels)])
     if name != WITH_PATCHES:
         return [_pool(network(inputs), network, f"pool{suffix}")]

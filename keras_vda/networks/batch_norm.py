@@ -5,7 +5,7 @@ each reads and writes the whole activation and keeps it for the gradient.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 
@@ -13,12 +13,25 @@ import keras
 from keras import ops
 from keras.layers import BatchNormalization
 
-from keras_vda.common import Tensor
+from keras_vda.common import Array, Tensor
 from keras_vda.networks.graph import layers_of_kind
 
 
 def batch_norms(network: keras.Layer) -> Iterator[keras.Layer]:
     return layers_of_kind(network, BatchNormalization)
+
+
+def estimate_statistics(network: keras.Model, batches: Iterable[Array]) -> None:
+    """Replace the moving statistics by the mean of these batches'."""
+    usual, seen = {layer: layer.momentum for layer in batch_norms(network)}, 0
+    for batch in batches:
+        seen += len(batch)
+        for layer in usual:
+            layer.momentum = 1 - len(batch) / seen
+        with fused_batch_norm(network):
+            network(batch, training=True)
+    for layer, momentum in usual.items():
+        layer.momentum = momentum
 
 
 @contextmanager

@@ -5,17 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_vda.auto.decision import Decision
+from keras_vda.auto.backbone import finetuning_minutes
+from keras_vda.auto.decision import POOR, Decision
 from keras_vda.auto.pipeline import AUTO, calibration_for, run_auto
 from keras_vda.common import Config
-from keras_vda.data.tasks import images_of
+from keras_vda.data.tasks import Task, images_of
 from keras_vda.files import replacing
 from keras_vda.reporting.outcome import Outcome, Snapshot, read_scores
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment
+from keras_vda.runs.planning import make_plan
 from keras_vda.runs.results import snapshot, write_results
 from keras_vda.training.plan import REFERENCE, Plan, Stage
 from keras_vda.training.runner import Runner
+from keras_vda_launcher.settings import Settings
 
 
 def execute(
@@ -51,6 +54,8 @@ def execute(
         starting = predictor.probabilities(trained[last.starts_from], scored)
     history = [row for each in trained.values() for row in each.history]
     outcome = Outcome(task, adapted, reference, starting, history, decision)
+    if decision and decision.estimate < POOR and plan.recipe == "fast":
+        outcome.remarks.append(_advice(task))
 
     _save_snapshot(directory.reference, reference)
     restored = 0 if shared_checkpoints else sum(each.restored_steps for each in trained.values())
@@ -68,6 +73,17 @@ def run_stages(runner: Runner, has_predicted_labels: bool = False) -> Decision |
         return run_auto(runner, calibration.unchecked() if has_predicted_labels else calibration)
     runner.train(runner.plan.stages[-1].name)
     return None
+
+
+def _advice(task: Task) -> str:
+    data = task.training_data
+    minutes = finetuning_minutes(
+        make_plan(Settings(recipe="finetune")), len(data.source + data.target)
+    )
+    return (
+        "With features this poor, --recipe finetune is likely to help, unless the classes differ "
+        f"only in fine detail. It would take about {minutes} min on this machine."
+    )
 
 
 def _inherited_reference(experiment: Experiment, config: Config) -> Snapshot | None:

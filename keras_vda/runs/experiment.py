@@ -20,7 +20,7 @@ from keras_vda.errors import InputError, abridged
 from keras_vda.hardware import device_name, unused_gpu
 from keras_vda.methods.registry import is_method
 from keras_vda.networks import load_backbone
-from keras_vda.networks.backbones import IMAGE_TEXT, named_parts
+from keras_vda.networks.backbones import IMAGE_TEXT, LOW_RESOLUTION, named_parts
 from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
 from keras_vda.runs.directory import FORMAT_VERSION
@@ -75,7 +75,7 @@ class Experiment:
     def _settle_auto(self, settings: Settings) -> None:
         if settings.task and not settings.open_split:
             self.draft = self.draft.changed(closed_set=True)
-        if "backbone" not in settings.given and settings.recipe == "fast":
+        if "backbone" not in settings.given and self.draft.stages[-1].frozen:
             self.draft = self.draft.changed(backbone=backbone_at_hand())
             if self.draft.backbone != FULL:
                 self._warnings.append(
@@ -114,7 +114,7 @@ class Experiment:
     def announce_costs(self) -> None:
         plan, data = self.plan, self.task.training_data
         if plan.method == AUTO and plan.stages[-1].frozen:
-            for note in costs(plan.backbone, plan.image_size, len(data.source + data.target)):
+            for note in costs(plan, len(data.source + data.target)):
                 self.progress.note(note)
 
     @cached_property
@@ -233,10 +233,11 @@ def _check_backbone(backbone: keras.Model, plan: Plan) -> None:
 
 def _headline(plan: Plan) -> str:
     backbone = "frozen" if plan.stages[-1].frozen else "trained"
+    added = f" and a trained {LOW_RESOLUTION}" * plan.adds_network
     precision = "" if plan.precision == "float32" else f" in {plan.precision}"
     return (
-        f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone} at {plan.image_size} px, "
-        f"on {device_name()} with {keras.backend.backend()}{precision}"
+        f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone}{added} at "
+        f"{plan.image_size} px, on {device_name()} with {keras.backend.backend()}{precision}"
     )
 
 

@@ -1,5 +1,6 @@
 """Lays the user's settings over a recipe, stage by stage."""
 
+from keras_vda.auto.finetuning import ROUNDS
 from keras_vda.auto.pipeline import AUTO, AUTO_STAGES
 from keras_vda.errors import InputError, check_choice
 from keras_vda.hardware import fastest_precision
@@ -15,7 +16,7 @@ from keras_vda.training.plan import (
     option_names,
     setting_names,
 )
-from keras_vda.training.recipes import FAST, PRESETS, RECIPES, Recipe
+from keras_vda.training.recipes import FAST, FINETUNE, PRESETS, RECIPES, SELF_TRAINING, Recipe
 from keras_vda_launcher.settings import Settings, StageSettings
 
 DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
@@ -24,7 +25,7 @@ DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
 def make_plan(given: Settings, benchmark: tuple[str, ...] = ()) -> Plan:
     """Fill in what `given` leaves open from its recipe, as adjusted for the `benchmark`."""
     method, preset = given.method, _preset(given.method, given.preset)
-    defaults = RECIPES[given.recipe].settings(last_method(method), preset, benchmark)
+    defaults = _main_recipe(given).settings(last_method(method), preset, benchmark)
     if given.baseline and not defaults.baseline:
         raise InputError(f"--baseline is for fixbi; {method} does not start from another model.")
     given = given.changed(preset=preset, baseline=given.baseline or defaults.baseline)
@@ -46,20 +47,28 @@ def last_method(method: str) -> str:
     return AUTO_STAGES[-1].method if method == AUTO else method
 
 
+def _main_recipe(given: Settings) -> Recipe:
+    """The last stage's. `auto` keeps the backbone frozen unless it is told how to train it."""
+    stays_frozen = given.method == AUTO and not (given.backbone_rate or given.augmentation)
+    return FAST if given.recipe == "finetune" and stays_frozen else RECIPES[given.recipe]
+
+
 def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
     """Each stage, in the order of training, with the recipe that it follows."""
-    method, baseline, recipe = given.method, given.baseline, RECIPES[given.recipe]
+    method, baseline, recipe = given.method, given.baseline, _main_recipe(given)
     first = baseline or method
     if baseline and is_method(baseline) and split_name(baseline)[0] == split_name(method)[0]:
         raise InputError(f"{method} cannot be its own --baseline, but an earlier run of it can.")
     names = dict.fromkeys([REFERENCE, first] if is_method(first) else [REFERENCE])
     layout = []
     for spec in AUTO_STAGES if method == AUTO else [StageSpec(name, name) for name in names]:
-        if given.recipe == "finetune":
+        if recipe is FINETUNE:
             head = spec._replace(name=f"{spec.name}-head")
             layout += [(head, FAST), (spec._replace(starts_from=head.name), recipe)]
         else:
             layout.append((spec, recipe))
+    if given.recipe == "finetune" and recipe is FAST:
+        layout[-1:-1] = [(spec, SELF_TRAINING) for spec in ROUNDS]
     if baseline:
         start = baseline if is_method(baseline) else EARLIER_RUN
         layout.append((StageSpec(method, method, start), recipe))
@@ -97,6 +106,7 @@ def _stage(spec: StageSpec, recipe: Recipe, given: Settings, benchmark: tuple[st
         method=spec.method,
         starts_from=spec.starts_from,
         needs_predictions=spec.needs_predictions,
+        alternates=spec.alternates,
         epochs=None if "steps" in chosen.given else usual.options.get("epochs"),
     )
 
@@ -106,9 +116,7 @@ def _reaching(spec: StageSpec, recipe: Recipe, given: Settings) -> list[str]:
 
     The optimiser's reach the last stage, and those that match it unless FixBi lies between.
     """
-    matches = recipe is RECIPES[given.recipe] and not (
-        given.baseline and spec.method != given.method
-    )
+    matches = recipe is _main_recipe(given) and not (given.baseline and spec.method != given.method)
     names = StageSettings.names(lambda about: matches or about.every_stage)
     return names + (option_names(spec.method) if spec.method == last_method(given.method) else [])
 

@@ -42,7 +42,8 @@ def source_statistics(
         statistics = ClassStatistics.of(features(data.source.take(rows)), data.source_labels[rows])
         if trained.frozen:
             embeddings = class_embeddings(predictor, taught) if with_names else None
-            statistics = statistics._replace(embeddings=embeddings, is_pretrained=True)
+            is_pretrained = not predictor.extractor.plan.adds_network
+            statistics = statistics._replace(embeddings=embeddings, is_pretrained=is_pretrained)
     # What is foreign depends on the site, so `adapt` looks for that anew.
     rows = np.flatnonzero(data.given_labels != task.answers.index(UNKNOWN))
     if statistics and not np.isin(data.given_labels[rows], statistics.classes).all():

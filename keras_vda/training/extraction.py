@@ -14,6 +14,7 @@ from keras_vda.data.threads import one_ahead
 from keras_vda.data.views import load_pixels
 from keras_vda.distribution.cluster import Cluster, active_cluster
 from keras_vda.hardware import images_at_once
+from keras_vda.networks.backbones import feature_widths, joined_features
 from keras_vda.networks.surgery import clone
 from keras_vda.training.coordinator import Coordinator
 from keras_vda.training.plan import Plan
@@ -35,12 +36,24 @@ class Extractor:
     def pretrained_features(self, images: Images) -> Array:
         return self.filled(self.pretrained, images).read(images.digests)
 
-    def coordinator(self) -> Coordinator | None:
-        """None if there is no cluster, or it is not this process's to direct now."""
+    def coordinator(self, backbone: keras.Model) -> Coordinator | None:
+        """None if there is no cluster, or it is not this process's to direct now.
+
+        Also for a backbone of another architecture than the pretrained one, which workers lack.
+        """
         cluster = active_cluster()
-        if cluster and cluster.is_chief and not cluster.occupied:
-            return Coordinator(cluster, self.plan, self.pretrained)
-        return None
+        if not cluster or not cluster.is_chief or cluster.occupied:
+            return None
+        own, usual = ([w.shape for w in each.weights] for each in (backbone, self.pretrained))
+        return Coordinator(cluster, self.plan, self.pretrained) if own == usual else None
+
+    def fill_joined(self, joined: keras.Model, first: keras.Model, images: Images) -> None:
+        """Cache the features of `first` joined with the pretrained backbone, which need not run."""
+        cache, frozen, done = self._cache(joined), self.filled(self.pretrained, images), 0
+        ends = np.cumsum(feature_widths(self.pretrained))[:-1]
+        for own in self._computed(first, images):
+            digests, done = images.digests[done : done + len(own)], done + len(own)
+            cache.add(digests, joined_features([own, *np.hsplit(frozen.read(digests), ends)]))
 
     def extract_as_worker(
         self, cluster: Cluster, backbone: keras.Model, images: Images, cached: bool
@@ -57,7 +70,7 @@ class Extractor:
 
     def filled(self, backbone: keras.Model, images: Images, for_all: bool = False) -> FeatureCache:
         """The cache, once it has these images; `for_all`, once every process's has."""
-        cache, coordinator = self._cache(backbone), self.coordinator()
+        cache, coordinator = self._cache(backbone), self.coordinator(backbone)
         advance = partial(self.progress.advance, "features")
         if coordinator and (for_all or cache.missing(images.digests)):
             with coordinator.extracting(backbone, images, cached=True):
@@ -86,7 +99,7 @@ class Extractor:
 
     def _computed(self, backbone: keras.Model, images: Images) -> Iterator[Array]:
         advance, done = partial(self.progress.advance, "predicting"), 0
-        if coordinator := self.coordinator():
+        if coordinator := self.coordinator(backbone):
             with coordinator.extracting(backbone, images, cached=False):
                 yield from self._together(coordinator.cluster, backbone, images, advance)
             return

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from keras_vda.common import Config
 from keras_vda.data.pairing import Pairs
-from keras_vda.distribution.cluster import active_cluster
+from keras_vda.distribution.cluster import Cluster
 from keras_vda.methods import Method
 from keras_vda.training.checkpoints import (
     DivergedError,
@@ -39,12 +39,13 @@ class StageFit(Stepper):
         stage: Stage,
         method: Method,
         pairs: Pairs,
+        cluster: Cluster | None,
         checkpoint: Path,
         progress: Progress,
         judge: Callable[[str], float],
         watch: Callable[[int], None] | None,
     ) -> None:
-        super().__init__(stage, method, pairs, active_cluster())
+        super().__init__(stage, method, pairs, cluster)
         self.checkpoint, self.progress, self.judge = checkpoint, progress, judge
         self.watch, self._candidates = watch, candidate_steps(stage.steps)
         self.best = checkpoint.with_suffix(".best.npz")

@@ -20,12 +20,15 @@ from keras_vda_launcher.settings import MethodSettings, ModelSettings, StageSett
 
 REFERENCE = "source-only"  # the stage that every result is compared with
 EARLIER_RUN = "baseline"  # what a stage starts from if `--baseline` names a run
-# The decay γ in rate × (1 + γ × step)^−0.75, from the stage's length.
+# From the stage's rate and length.
 SCHEDULES = {
-    "constant": lambda _: 0.0,
-    "inverse": lambda _: 1e-3,
-    "slow-inverse": lambda _: 3e-4,
-    "progress": lambda n: 10 / n,
+    "constant": lambda rate, _: InversePowerDecay(rate, 0.0),
+    "inverse": lambda rate, _: InversePowerDecay(rate, 1e-3),
+    "slow-inverse": lambda rate, _: InversePowerDecay(rate, 3e-4),
+    "progress": lambda rate, n: InversePowerDecay(rate, 10 / n),
+    "cosine": lambda rate, n: keras.optimizers.schedules.CosineDecay(
+        0.0, n - n // 10, warmup_target=rate, warmup_steps=n // 10
+    ),
 }
 
 
@@ -36,6 +39,7 @@ class StageSpec(NamedTuple):
     method: str
     starts_from: str | None = None
     needs_predictions: bool = False
+    alternates: bool = False
 
 
 class Stage(StageSettings, frozen=True):
@@ -44,6 +48,7 @@ class Stage(StageSettings, frozen=True):
     Attributes:
         starts_from: The stage whose network it goes on with.
         needs_predictions: It also learns the labels that `auto` gives the target.
+        alternates: Its batches are in turn of the source and of the labelled target images.
         epochs: Passes over the shorter domain, which `Plan.sized` turns into `steps`.
     """
 
@@ -51,6 +56,7 @@ class Stage(StageSettings, frozen=True):
     method: str
     starts_from: str | None = None
     needs_predictions: bool = False
+    alternates: bool = False
     epochs: int | None = None
 
     @field_validator("select")
@@ -62,6 +68,8 @@ class Stage(StageSettings, frozen=True):
         check_choice("schedule", self.schedule, SCHEDULES)
         if self.augmentation is not None:
             check_choice("augmentation", self.augmentation, VIEWS)
+        if self.optimizer == "adam" and not self.frozen and self.backbone_rate != 1:
+            raise InputError("adam has one rate for all layers, so it needs --backbone-rate 1.")
         self.build_method(build_head(2, 2, 2))  # lets the method check its arguments now
 
     @property
@@ -72,8 +80,12 @@ class Stage(StageSettings, frozen=True):
         return create_method(self.method, network, **with_steps(self.options, self.steps))
 
     def build_optimizer(self) -> keras.Optimizer:
+        rate = SCHEDULES[self.schedule](self.learning_rate, self.steps)
+        if self.optimizer == "adam":
+            decay = self.weight_decay or None
+            return keras.optimizers.Adam(rate, weight_decay=decay, global_clipnorm=self.clip_norm)
         return PaperSGD(
-            InversePowerDecay(self.learning_rate, SCHEDULES[self.schedule](self.steps)),
+            rate,
             nesterov=self.nesterov,
             coupled_decay=self.weight_decay,
             backbone_rate=self.backbone_rate,
@@ -114,6 +126,11 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
 
         return self.changed(stages=list(map(in_steps, self.stages)))
 
+    @property
+    def adds_network(self) -> bool:
+        """Whether `auto` trains a small network beside the frozen backbone."""
+        return any(stage.alternates for stage in self.stages)
+
     def stage(self, name: str) -> Stage:
         return next(stage for stage in self.stages if stage.name == name)
 
@@ -125,6 +142,8 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
     def checkpoint_name(self, stage: Stage) -> str:
         """Equal for stages that give the same weights on one task, whatever plan they are in."""
         inputs = self.lineage(stage)
+        if stage.needs_predictions and not stage.alternates:  # which the others have revised
+            inputs = [each for each in self.stages if each.alternates] + inputs
         shared, v1 = self.stored(ModelSettings), ModelSettings.names(lambda about: about.v1)
         identity = [shared[key] for key in v1]
         identity += [[each.method, each.config()] for each in inputs]

@@ -203,4 +203,18 @@ FINETUNE = Recipe(
     presets=FAST.presets,
 )
 
+# Ours: the rounds in which `auto`'s `finetune` trains its small network.
+SELF_TRAINING = Recipe(
+    Settings(
+        augmentation="strong",
+        steps=200,
+        batch_size=16,
+        optimizer="adam",
+        learning_rate=0.001,
+        schedule="cosine",
+        weight_decay=0.0,
+        backbone_rate=1.0,
+    )
+)
+
 RECIPES = {"fast": FAST, "paper": PAPER, "finetune": FINETUNE}

@@ -11,6 +11,7 @@ import keras
 from keras_vda.common import Array
 from keras_vda.data.pairing import Pairs, pair
 from keras_vda.data.rows import FileTable
+from keras_vda.data.sides import Alternating
 from keras_vda.data.tasks import TrainingData
 from keras_vda.distribution.cluster import active_cluster
 from keras_vda.networks import Classifier, build_head
@@ -41,12 +42,16 @@ class Runner:
     log_dir: Path | None = None
     watch: Callable[[Stage, Predictor, Trained, int], None] | None = None
 
-    def train(self, name: str, data: TrainingData | None = None) -> Trained:
-        """`data` takes the place of the task's, for this stage and those that lead to it."""
+    def train(
+        self, name: str, data: TrainingData | None = None, backbone: keras.Model | None = None
+    ) -> Trained:
+        """`data` and `backbone` replace the run's, for this stage and those that lead to it."""
         if name not in self.trained:
             stage = self.plan.stage(name)
-            start = self.train(stage.starts_from, data).members[0] if stage.starts_from else None
-            self.trained[name] = self._fit(stage, start, self.predictor.on(data))
+            backbone, head = backbone or self.predictor.extractor.pretrained, None
+            if stage.starts_from:
+                backbone, head = self.train(stage.starts_from, data, backbone).members[0]
+            self.trained[name] = self._fit(stage, backbone, head, self.predictor.on(data))
         return self.trained[name]
 
     def for_plan(self, plan: Plan) -> "Runner":
@@ -59,11 +64,13 @@ class Runner:
         shared = {name: self.train(name) for name in from_elsewhere + same}
         return replace(self, plan=plan, trained=shared)
 
-    def _fit(self, stage: Stage, start: Member | None, predictor: Predictor) -> Trained:
-        extractor, data = predictor.extractor, predictor.data.with_labelled_in_source()
-        backbone = start.backbone if start else extractor.pretrained
+    def _fit(
+        self, stage: Stage, backbone: keras.Model, head: keras.Model | None, predictor: Predictor
+    ) -> Trained:
+        extractor, data = predictor.extractor, predictor.data
+        data = data if stage.alternates else data.with_labelled_in_source()
         keras.utils.set_random_seed(self.plan.seed)
-        method = stage.build_method(_network(stage, backbone, start, predictor))
+        method = stage.build_method(_network(stage, backbone, head, predictor))
         trained = Trained(members_of(method, backbone), stage.frozen)
 
         def judge(score: str) -> float:
@@ -72,14 +79,15 @@ class Runner:
         show = self.watch and partial(self.watch, stage, predictor, trained)
         pairs = _pairs(stage, backbone, predictor.on(data))
         checkpoint = self.checkpoint(self.plan, stage)
-        fit = StageFit(stage, method, pairs, checkpoint, extractor.progress, judge, show)
+        coordinator = None if stage.alternates else extractor.coordinator(backbone)
+        cluster = coordinator.cluster if coordinator else None
+        fit = StageFit(stage, method, pairs, cluster, checkpoint, extractor.progress, judge, show)
         restored = fit.step
         if 0 < restored < stage.steps:
             extractor.progress.note(f"Resuming {stage.name} at step {restored}")
-        coordinator = extractor.coordinator() if restored < stage.steps else None
         with (
             coordinator.training(backbone, stage, data, read_state(method))
-            if coordinator
+            if coordinator and restored < stage.steps
             else nullcontext()
         ):
             selected = fit.finish(self.log_dir and self.log_dir / stage.name)
@@ -100,7 +108,7 @@ def train_as_worker(
 
 
 def _network(
-    stage: Stage, backbone: keras.Model, start: Member | None, predictor: Predictor
+    stage: Stage, backbone: keras.Model, start: keras.Model | None, predictor: Predictor
 ) -> keras.Model:
     plan, classes = predictor.extractor.plan, predictor.data.num_classes
     if stage.frozen:
@@ -112,7 +120,7 @@ def _network(
         network = Classifier(body, classes, *shape, include_top=True)  # it is cut already
         head = network.head
     if start:
-        head.set_weights(start.head.get_weights())
+        head.set_weights(start.get_weights())
     return network
 
 
@@ -126,5 +134,12 @@ def _pairs(stage: Stage, backbone: keras.Model, predictor: Predictor) -> Pairs:
         return pair(source, cache.table(data.target.digests), stage.batch_size, seed=seed)
     view = stage.augmentation or plan.view
     source_files = FileTable(data.source.paths, data.source_labels, plan.image_size, view)
-    target_files = FileTable(data.target.paths, None, plan.image_size, view)
-    return pair(source_files, target_files, stage.batch_size, seed=seed)
+    if not stage.alternates:
+        target_files = FileTable(data.target.paths, None, plan.image_size, view)
+        return pair(source_files, target_files, stage.batch_size, seed=seed)
+    labelled = FileTable(data.labelled.paths, data.given_labels, plan.image_size, view)
+    # The method never looks at the target's side, so that is made as cheap as can be.
+    unused = FileTable(data.target.paths[:1], None, plan.image_size, "center-crop-flip")
+    pairs = pair(source_files, unused, stage.batch_size, seed=seed)
+    pairs.source = Alternating([source_files, labelled], (seed, len(plan.lineage(stage))))
+    return pairs

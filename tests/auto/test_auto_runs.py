@@ -145,8 +145,9 @@ def test_helped_is_said_only_of_sure_changes(before, sureness, low, result, stud
 
 
 @pytest.mark.slow
-def test_one_target_image_and_a_trained_backbone(train, studio):
-    run = train(target=f"{studio['target']}/red/0.png", recipe="finetune", steps=10)
+@pytest.mark.parametrize("own", [{}, {"backbone_rate": 0.1}])
+def test_one_target_image_and_a_trained_backbone(own, train, studio):
+    run = train(target=f"{studio['target']}/red/0.png", recipe="finetune", steps=10, **own)
     assert [row["label"] for row in read_csv(run.directory.predictions)] == ["red"]
 
 
@@ -174,7 +175,7 @@ def test_the_run_says_what_it_downloads_or_does_without(sizes, chosen, said, stu
     assert listener.heard[-1].startswith("This takes about")
 
 
-@pytest.mark.parametrize("change", [{}, {"image_size": 96}, {"recipe": "finetune"}])
+@pytest.mark.parametrize("change", [{}, {"image_size": 96}, {"recipe": "paper"}])
 def test_a_range_is_claimed_only_for_the_features_that_it_was_fitted_on(change):
     plan = make_plan(Settings(backbone=backbone.FULL, **change))
     assert (calibration_for(plan).error is None) == bool(change)
