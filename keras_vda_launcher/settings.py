@@ -142,8 +142,8 @@ class MethodSettings(Group, frozen=True):
         Literal["fast", "finetune", "paper"],
         LOWER_CASE,
         About(
-            "Frozen backbone; that, then the backbone too; or the papers' settings. Default: paper "
-            "for a benchmark on a GPU, otherwise fast.",
+            "Frozen backbone; that, then training on pixels; or the papers' settings. Default: "
+            "paper for a benchmark on a GPU, otherwise fast.",
             "",
             v1=True,
             kept="always",

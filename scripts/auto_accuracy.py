@@ -29,6 +29,8 @@ KINDS_OF_NAMES = ("closed-set", "true names", "no names", "c0, c1, …", "shuffl
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--out", default="runs/auto", type=click.Path(path_type=Path))
 @click.option("--backbone", default=FULL)
+@click.option("--recipe", default="fast", type=click.Choice(["fast", "finetune"]))
+@click.option("--only", multiple=True, help="Only the cases with these words in their names.")
 @click.option("--per-class", type=int, help="At most so many images a class, in the large domains.")
 @click.option("--seeds", default=3)
 @click.option("--table", "tables", multiple=True, type=click.Choice([*TABLES, NAMES]))
@@ -38,13 +40,15 @@ def main(
     data_dir: Path,
     out: Path,
     backbone: str,
+    recipe: str,
+    only: tuple[str, ...],
     per_class: int | None,
     seeds: int,
     tables: tuple[str, ...],
     as_shipped: bool,
     fit: bool,
 ) -> None:
-    study = Study(data_dir, out, backbone, per_class, as_shipped)
+    study = Study(data_dir, out, backbone, per_class, as_shipped, recipe)
     if fit:
         fitted = {backbone: calibrate(study.records)._asdict()}
         write_json(Path(str(FITTED)), json.loads(FITTED.read_bytes()) | fitted)
@@ -54,7 +58,8 @@ def main(
             rows = [study.row(with_other_names, case) for case in TABLES["closed"] + TABLES["open"]]
             print_table("Pseudo-labels", rows, {kind: kind for kind in KINDS_OF_NAMES})
             continue
-        rows = [study.row(first_run, case, seed) for case in TABLES[title] for seed in range(seeds)]
+        cases = [case for case in TABLES[title] if not only or any(w in case.name for w in only)]
+        rows = [study.row(first_run, case, seed) for case in cases for seed in range(seeds)]
         print_table(title, rows)
         print_honesty(rows)
 

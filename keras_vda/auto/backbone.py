@@ -8,6 +8,7 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.vectors import VectorFile
+from keras_vda.errors import InputError
 from keras_vda.hardware import operations_per_second
 from keras_vda.networks.backbones import (
     BACKBONES,
@@ -38,6 +39,11 @@ def costs(plan: Plan, images: int) -> list[str]:
     backbone, names = plan.backbone, named_parts(plan.backbone)
     addresses = dict.fromkeys(BACKBONES[n] for n in names + [LOW_RESOLUTION] * plan.adds_network)
     sizes = {address: bytes_to_download(address) for address in addresses}
+    if plan.adds_network and sizes[BACKBONES[LOW_RESOLUTION]] is None:
+        raise InputError(
+            f"--recipe finetune needs {BACKBONES[LOW_RESOLUTION]}, which cannot be downloaded. "
+            "Check the network, or add --backbone-rate 0.1 to train the backbone itself."
+        )
     notes = [f"Downloading {each} ({n / 1e6:,.0f} MB), once" for each, n in sizes.items() if n]
     if backbone in OPERATIONS:
         minutes = _minutes(images * OPERATIONS[backbone] * (plan.image_size / 224) ** 2)

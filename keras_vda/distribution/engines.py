@@ -71,6 +71,15 @@ def undistributed() -> Iterator[None]:
         keras.distribution.set_distribution(distribution)
 
 
+def fitting_alone() -> AbstractContextManager[None]:
+    """For a `fit` on one device. On torch, a method would join its process group by itself."""
+    if keras.backend.backend() != "torch":
+        return nullcontext()
+    from keras_vda.distribution import torch_group
+
+    return torch_group.alone()
+
+
 class JaxEngine:
     def __init__(self, count: int | None, clustered: bool) -> None:
         import jax

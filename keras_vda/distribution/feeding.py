@@ -15,9 +15,10 @@ def torch_processes() -> int:
     """How many are in torch's process group. Outside one, each would train a model of its own."""
     if keras.backend.backend() != "torch":
         return 1
-    from keras_vda.distribution.torch_group import process_count
+    from keras_vda.distribution.torch_group import is_alone, process_count
 
-    if process_count() == 1 and (by_torchrun() or keras.distribution.distribution()):
+    is_meant = by_torchrun() or keras.distribution.distribution()
+    if is_meant and process_count() == 1 and not is_alone():
         raise InputError(
             "On torch, several processes can run `keras-vda train`, or `fit` after "
             "torch.distributed.init_process_group(). keras.distribution is for jax."

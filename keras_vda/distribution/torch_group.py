@@ -7,6 +7,7 @@ FixBi's thresholds from each process's rows, and `SyncBatchNorm` takes no Keras 
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
 
@@ -20,12 +21,27 @@ from keras_vda.errors import InputError
 from keras_vda.networks.batch_norm import batch_norms, replaced_call
 
 _broadcast: WeakSet[keras.Model] = WeakSet()
+_alone = ContextVar("alone", default=False)
 _stepping: list[keras.Model] = []  # not a ContextVar: a GPU's backward pass has its own thread
 
 
 def process_count() -> int:
     is_joined = distributed.is_available() and distributed.is_initialized()
-    return distributed.get_world_size() if is_joined else 1
+    return distributed.get_world_size() if is_joined and not is_alone() else 1
+
+
+def is_alone() -> bool:
+    return _alone.get()
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """For steps that this process takes without the others."""
+    token = _alone.set(True)
+    try:
+        yield
+    finally:
+        _alone.reset(token)
 
 
 def is_stepping() -> bool:

@@ -76,7 +76,8 @@ class Runner:
         def judge(score: str) -> float:
             return predictor.evidence(trained).scores([score])[score]
 
-        show = self.watch and partial(self.watch, stage, predictor, trained)
+        watch = None if stage.alternates else self.watch  # such a stage gives only features
+        show = watch and partial(watch, stage, predictor, trained)
         pairs = _pairs(stage, backbone, predictor.on(data))
         checkpoint = self.checkpoint(self.plan, stage)
         coordinator = None if stage.alternates else extractor.coordinator(backbone)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import nullcontext
 
 import keras
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from keras_vda.common import Config
 from keras_vda.data.pairing import Pairs
 from keras_vda.distribution.cluster import Cluster
-from keras_vda.distribution.engines import undistributed
+from keras_vda.distribution.engines import fitting_alone, undistributed
 from keras_vda.hardware import has_accelerator
 from keras_vda.methods import Method
 from keras_vda.networks.surgery import clone
@@ -65,7 +64,7 @@ class Stepper(keras.callbacks.Callback):
         with self._signals:
             self._working = self._copy_on_devices(self.cluster) if self.cluster else self.method
             self._working.steps_per_execution = at_once
-            with self.cluster.engine.fitting() if self.cluster else nullcontext():
+            with self.cluster.engine.fitting() if self.cluster else fitting_alone():
                 self._working.fit(
                     self.pairs,
                     epochs=math.ceil((self.stage.steps - self.step) / interval),

@@ -80,10 +80,12 @@ class Study:
         backbone: str,
         per_class: int | None,
         as_shipped: bool = False,
+        recipe: str = "fast",
     ) -> None:
         self.data_dir, self.name, self.per_class = data_dir.resolve(), backbone, per_class
         self.out = out / f"{backbone}-{per_class or 'all'}{'-shipped' * as_shipped}"
-        self.as_shipped = as_shipped
+        self.out /= "" if recipe == "fast" else recipe
+        self.as_shipped, self.recipe = as_shipped, recipe
         self.backbone = load_backbone(backbone)
         self.store = FeatureStore(cache_folder(None) / "features")
         self.features, self.calibration = cache(self._features), cache(self._calibration)
@@ -123,7 +125,9 @@ class Study:
             write_csv(files[name], [("path", "label"), *listing])
         # As with --task, only an open split of Office-31 may be answered with (unknown).
         closed_set = case.collection == OFFICE and case.mix != "universal"
-        settings = Settings(**files, backbone=self.name, seed=seed, closed_set=closed_set)
+        settings = Settings(
+            **files, backbone=self.name, recipe=self.recipe, seed=seed, closed_set=closed_set
+        )
         experiment = Experiment(settings, Progress())
         experiment.backbone, experiment.features = self.backbone, self.store
         if self._latest and self._latest[0] == [*sides.values()]:

@@ -97,6 +97,20 @@ def test_it_keeps_foreign_images_and_new_classes(train, tmp_path):
     assert run.metrics["h_score"] > 90
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch cannot write ONNX")
+def test_it_exports(train, tmp_path):
+    assert train().export(tmp_path / "model.onnx").difference < 1e-4
+
+
+@once
+def test_missing_weights_are_named_before_any_work(train, monkeypatch, tmp_path):
+    monkeypatch.setattr("keras_vda.auto.backbone.bytes_to_download", lambda address: None)
+    with pytest.raises(vda.InputError, match=r"resnet18.*cannot be downloaded"):
+        train()
+    assert not (tmp_path / "run").exists()
+
+
 @once
 def test_the_plan():
     def names(plan):

@@ -127,6 +127,13 @@ def test_the_fast_recipe_ends_with_the_same_weights(tints, tmp_path, method, no_
 
 
 @slow
+def test_the_chief_alone_trains_autos_small_network(studio, tmp_path, no_report):
+    settings = studio | {"method": "auto", "recipe": "finetune", "steps": 2}
+    finished(*[command(settings, out=tmp_path / "run")] * 2)
+    assert gap(train(settings, tmp_path / "alone"), vda.load_run(tmp_path / "run")) < 1e-2
+
+
+@slow
 def test_a_backbones_batch_norm_is_global(tints, tmp_path, no_report):
     settings = tints | {"method": "source-only", "recipe": "finetune", "steps": 10}
     settings |= {"select": "source_accuracy"}
