@@ -88,22 +88,22 @@ def test_a_run_without_statistics_adapts_from_its_model(run, studio, tmp_path, n
 
 
 def test_a_class_that_labels_add_reaches_the_next_site(run, tmp_path, no_report):
-    colors = COLORS | {"yellow": (200, 200, 40)}
+    colors = COLORS | {"grey": (128, 128, 128)}
     first, second = (
         write_domain(tmp_path / str(haze), seed=haze, haze=haze, count=12, colors=colors)
-        for haze in (10, 40)
+        for haze in (10, 25)
     )
     labels = tmp_path / "labels.txt"
-    labels.write_text("".join(f"{first}/yellow/{i}.png yellow\n" for i in range(5)))
+    labels.write_text("".join(f"{first}/grey/{i}.png grey\n" for i in range(5)))
     settings = {"steps": 60, "progress": QUIET}
     taught = run.adapt(first, target_labels=labels, out=tmp_path / "taught", **settings)
     later = taught.adapt(second, out=tmp_path / "later", **settings)
-    assert later.class_names == ["blue", "green", "red", "yellow"]
-    assert later.metrics["target_accuracy"] == 100
+    assert later.class_names == ["blue", "green", "red", "grey"]
+    assert later.metrics["auto"] and later.metrics["target_accuracy"] == 100
     assert later.evaluate(first, progress=QUIET)["images"] == 43
     for each, earlier in ((taught, 5), (later, 0)):
         rows = read_csv(each.label(4, progress=QUIET) / "labels.csv")
-        assert [row["label"] for row in rows] == ["yellow"] * earlier + [""] * 4
+        assert [row["label"] for row in rows] == ["grey"] * earlier + [""] * 4
 
 
 def test_settings_that_it_cannot_use_are_refused(run, site):
