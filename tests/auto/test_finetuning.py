@@ -18,6 +18,7 @@ from keras_vda.data.views import strong
 from keras_vda.files import write_csv
 from keras_vda.networks.backbones import feature_widths
 from keras_vda.networks.batch_norm import estimate_statistics
+from keras_vda.runs.export import FORMATS
 from keras_vda.runs.planning import make_plan
 from keras_vda.training.ensemble import members_in
 from keras_vda_launcher.settings import Settings
@@ -98,7 +99,7 @@ def test_it_keeps_foreign_images_and_new_classes(train, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(keras.backend.backend() == "torch", reason="torch cannot write ONNX")
+@pytest.mark.skipif(keras.backend.backend() not in FORMATS["onnx"].backends, reason="needs ONNX")
 def test_it_exports(train, tmp_path):
     assert train().export(tmp_path / "model.onnx").difference < 1e-4
 
