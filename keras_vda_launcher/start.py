@@ -76,7 +76,7 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
         click.echo(f"\nStopped.{' The work so far is saved.' if advice else ''}{advice}", err=True)
         sys.exit(128 + (signals[0] if signals else signal.SIGINT))
     finally:
-        # Python takes a while to exit, and a search's chief may stop its workers just then.
+        # Python takes a while to exit, and `stop` would then leave a traceback.
         for number, handler in usual.items():
             signal.signal(number, handler)
 

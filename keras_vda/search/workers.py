@@ -146,6 +146,11 @@ class LocalWorkers:
                     self._bury(progress)
                     tick()
                     server.join(POLL_S)
+                # They have nothing left to save, and SIGTERM would interrupt their own exit.
+                for name, process in self.running.values():
+                    process.kill()
+                    process.wait()
+                    self.pulses.file(name).unlink(missing_ok=True)
         finally:
             for _, process in self.running.values():
                 process.terminate()
