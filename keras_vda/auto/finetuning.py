@@ -6,7 +6,6 @@ augmentation. After each round the target is labelled again, with the frozen fea
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 import keras
@@ -63,9 +62,15 @@ def finetune(
     source_labels = smoothed[np.unique(data.source_labels, return_inverse=True)[1]]
     for name, share in SUREST_SHARES.items():
         rows = surest(decision.labels, share, ~first.foreign)
-        taught = TrainingData(data.source, source_labels, target, classes)
         labels = smoothed[decision.labels[rows].argmax(axis=1)]
-        taught = replace(taught, labelled=target.take(rows), given_labels=labels)
+        taught = TrainingData(
+            data.source,
+            source_labels,
+            target,
+            classes,
+            labelled=target.take(rows),
+            given_labels=labels,
+        )
         network.set_weights(runner.train(name, taught, network).members[0].backbone.get_weights())
         # The target comes last, so that the network keeps its statistics.
         features = [_in_own_statistics(extractor, network, side) for side in (source, target)]

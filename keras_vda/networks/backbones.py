@@ -11,6 +11,7 @@ from typing import Any
 
 import keras
 import numpy as np
+from sklearn.preprocessing import normalize
 
 from keras_vda.common import Array, Tensor
 from keras_vda.errors import InputError, check_count
@@ -106,8 +107,7 @@ def joined_backbone(first: keras.Model, others: keras.Model) -> keras.Model:
 
 def joined_features(parts: list[Array]) -> Array:
     """What a joined backbone makes of its parts' features."""
-    lengths = [np.linalg.norm(each, axis=1, keepdims=True).clip(1e-12) for each in parts]
-    return np.hstack([JOINED_LENGTH * each / n for each, n in zip(parts, lengths, strict=True)])
+    return JOINED_LENGTH * np.hstack([normalize(each) for each in parts])
 
 
 def image_text_model() -> siglip.SigLIP:
