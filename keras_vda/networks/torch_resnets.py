@@ -26,6 +26,8 @@ class Step(NamedTuple):
     Attributes:
         in_place: Its last input may be overwritten: no other layer, and no gradient, needs it.
         is_replaced: The layer has been given a `call` of its own, which must run.
+        padding: Rows and columns of zeros on each side, in place of a layer that added them.
+        norm: The batch norm that follows a convolution, in place of a step of its own.
     """
 
     layer: keras.Layer
@@ -33,6 +35,8 @@ class Step(NamedTuple):
     output: int
     in_place: bool
     is_replaced: bool
+    padding: tuple[int, int] = (0, 0)
+    norm: keras.Layer | None = None
 
 
 @contextmanager
@@ -69,7 +73,32 @@ def _steps_of(model: keras.Layer) -> list[Step]:
         in_place = uses[given[-1]] == 1 and made[given[-1]] in OVERWRITABLE
         steps.append(Step(layer, given, id(layer.output), in_place, "call" in vars(layer)))
         made[id(layer.output)] = type(layer)
-    return steps
+    return _merged(steps, uses)
+
+
+def _merged(steps: list[Step], uses: Counter[int]) -> list[Step]:
+    """Each convolution takes in the padding before it, and the batch norm after it."""
+    by_output: dict[int, Step] = {}
+    for step in steps:
+        before = by_output.get(step.inputs[0])
+        if before and uses[before.output] == 1 and (both := _as_one(before, step)):
+            del by_output[before.output]
+            step = both
+        by_output[step.output] = step
+    return list(by_output.values())
+
+
+def _as_one(first: Step, second: Step) -> Step | None:
+    if first.is_replaced or second.is_replaced or first.norm:
+        return None
+    kinds = type(first.layer), type(second.layer)
+    if kinds == (layers.Conv2D, layers.BatchNormalization):
+        return first._replace(output=second.output, norm=second.layer)
+    if kinds == (layers.ZeroPadding2D, layers.Conv2D):
+        (top, bottom), (left, right) = first.layer.padding
+        if (top, left) == (bottom, right):
+            return second._replace(inputs=first.inputs, padding=(top, left))
+    return None
 
 
 def _is_supported(layer: keras.Layer) -> bool:
@@ -117,12 +146,26 @@ def _by_keras(step: Step, training: bool | None, *inputs: Tensor) -> Tensor:
     return step.layer(given if len(given) > 1 else given[0], training=training).permute(0, 3, 1, 2)
 
 
-def _convolve(step: Step, _: object, x: Tensor) -> Tensor:
-    layer = step.layer
-    kernel = ops.cast(layer.kernel, layer.compute_dtype).permute(3, 2, 0, 1)
-    bias = ops.cast(layer.bias, layer.compute_dtype) if layer.use_bias else None
-    padding = [side // 2 * (layer.padding == "same") for side in layer.kernel_size]
-    return functional.conv2d(x, kernel, bias, layer.strides, padding, groups=layer.groups)
+def _convolve(step: Step, training: bool | None, x: Tensor) -> Tensor:
+    layer, norm = step.layer, step.norm
+    kernel = ops.convert_to_tensor(layer.kernel)
+    bias = ops.convert_to_tensor(layer.bias) if layer.use_bias else None
+    if norm and not (training and norm.trainable):  # scaling the kernel saves a pass over the maps
+        scale = norm.gamma.value * torch.rsqrt(norm.moving_variance.value + norm.epsilon)
+        shift = (0 if bias is None else bias) - norm.moving_mean.value
+        kernel, bias, norm = kernel * scale, norm.beta.value + shift * scale, None
+    kernel, bias = kernel.to(x.dtype), None if bias is None else bias.to(x.dtype)
+    own = [side // 2 * (layer.padding == "same") for side in layer.kernel_size]
+    padding = [first + second for first, second in zip(own, step.padding, strict=True)]
+    is_pointwise = layer.kernel_size == (1, 1) and layer.groups == 1 and not any(padding)
+    if is_pointwise and x.is_cpu and x.dtype == torch.bfloat16 and torch.is_grad_enabled():
+        # As a matrix product, its gradient is quicker than oneDNN's convolution makes it.
+        rows = x.permute(0, 2, 3, 1)[:, :: layer.strides[0], :: layer.strides[1]]
+        x = functional.linear(rows, kernel[0, 0].T, bias).permute(0, 3, 1, 2)
+    else:
+        kernel = kernel.permute(3, 2, 0, 1)
+        x = functional.conv2d(x, kernel, bias, layer.strides, padding, groups=layer.groups)
+    return _normalize(step._replace(layer=norm), training, x) if norm else x
 
 
 def _normalize(step: Step, training: bool | None, x: Tensor) -> Tensor:

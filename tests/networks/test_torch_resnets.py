@@ -27,6 +27,8 @@ def resnet(middle=None):
     )
     x = layers.BatchNormalization(trainable=False, moving_mean_initializer="ones")(x)
     x = layers.MaxPooling2D(2, 1)(layers.Activation("relu")(layers.Add()([x, shortcut])))
+    x = layers.Conv2D(5, 3, use_bias=False)(layers.ZeroPadding2D((1, 2))(x))
+    x = layers.Conv2D(3, 1, (1, 2), bias_initializer="ones")(layers.BatchNormalization()(x))
     return keras.Model(pixels, x)
 
 
@@ -61,7 +63,7 @@ def test_training_and_prediction_agree(policy, atol, convolutions, monkeypatch):
     assert not any("call" in vars(layer) for layer in native.network.layers)
     monkeypatch.setattr("keras_vda.networks.torch_resnets._steps_of", lambda model: [])
     usual, expected = trained()
-    assert len(convolutions) - passes == 2 * (4 + 6 + 6 + 1)
+    assert len(convolutions) - passes == 4 * (4 + 6 + 6 + 1)
     assert_same_weights(native, usual, atol)
     np.testing.assert_allclose(logits, expected, atol=10 * atol)
 
