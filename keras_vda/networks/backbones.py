@@ -30,7 +30,8 @@ BACKBONES = {
     "resnet18-lowres": "hf://timm/resnet18.a1_in1k",
     "resnet50": "hf://timm/resnet50.a1_in1k",
     "resnet101": "hf://timm/resnet101.a1_in1k",
-    # The torchvision weights that both papers start from.
+    # torchvision's weights. Both papers start from those of the deeper two.
+    "resnet18-tv": "hf://timm/resnet18.tv_in1k",
     "resnet50-tv": "hf://timm/resnet50.tv_in1k",
     "resnet101-tv": "hf://timm/resnet101.tv_in1k",
     "vit-base": "hf://google/vit-base-patch16-224",

@@ -18,11 +18,11 @@ EMBEDDED_IMAGES = 300  # of each side, for the report's map
 def snapshot(
     predictor: Predictor, trained: Trained, scored: Images, unadapted: Array | None = None
 ) -> Snapshot:
+    probabilities = predictor.probabilities(trained, scored)
     # Content order is as good as random, so the first rows are a fair sample.
     sides = (predictor.data.source, predictor.data.target)
     source, target = (side.take(range(min(len(side), EMBEDDED_IMAGES))) for side in sides)
     embeddings: list[Array] = np.split(predictor.embedding(trained, source + target), [len(source)])
-    probabilities = predictor.probabilities(trained, scored)
     scores = predictor.evidence(trained, unadapted).scores()
     return Snapshot(probabilities, embeddings[0], embeddings[1], scores)
 

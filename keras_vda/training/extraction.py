@@ -1,8 +1,10 @@
 """Runs a backbone over many images: through the cache if it is frozen, and on every device."""
 
+import hashlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import keras
 import numpy as np
@@ -22,6 +24,7 @@ from keras_vda.training.progress import Progress
 from keras_vda.training.signals import DeferredSignals
 
 OnProgress = Callable[[int, int], None]
+MAX_REMEMBERED = 10_000  # images, for each trained backbone
 
 
 class Extractor:
@@ -32,6 +35,23 @@ class Extractor:
     ) -> None:
         self.plan, self.pretrained, self.store, self.progress = plan, pretrained, store, progress
         self.policy = None if plan.precision == "float32" else f"mixed_{plan.precision}"
+        self._remembered: WeakKeyDictionary[keras.Model, dict[bytes, Array]] = WeakKeyDictionary()
+
+    def remember(self, backbone: keras.Model) -> None:
+        """For a backbone whose training has ended: a run's results read the same images often."""
+        self._remembered[backbone] = {}
+
+    def of_pixels(self, backbone: keras.Model, pixels: Array) -> Array:
+        """The features of one batch."""
+        if (known := self._remembered.get(backbone)) is None:
+            return predict_padded(backbone, pixels)
+        keys = [hashlib.sha256(image.tobytes()).digest() for image in pixels]
+        if known.keys() >= set(keys):
+            return np.stack([known[key] for key in keys])
+        features = predict_padded(backbone, pixels)
+        if len(known) < MAX_REMEMBERED:
+            known.update(zip(keys, features, strict=True))
+        return features
 
     def pretrained_features(self, images: Images) -> Array:
         return self.filled(self.pretrained, images).read(images.digests)
@@ -104,7 +124,7 @@ class Extractor:
                 yield from self._together(coordinator.cluster, backbone, images, advance)
             return
         for pixels in pixel_batches(images.paths, self.plan.image_size, self.plan.view):
-            yield predict_padded(backbone, pixels)
+            yield self.of_pixels(backbone, pixels)
             done += len(pixels)
             advance(done, len(images))
 

@@ -8,7 +8,6 @@ import numpy as np
 from keras import ops
 
 from keras_vda.common import Array
-from keras_vda.data.features import predict_padded
 from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.hardware import images_at_once
@@ -65,7 +64,7 @@ class Predictor:
 
         def observe(batch: Array) -> Observation:
             each = [
-                _through(head, batch if trained.frozen else predict_padded(body, batch))
+                _through(head, batch if trained.frozen else self.extractor.of_pixels(body, batch))
                 for body, head in trained.members
             ]
             return Observation(np.mean([one.probabilities for one in each], 0), each[0].features)

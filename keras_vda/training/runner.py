@@ -95,6 +95,9 @@ class Runner:
         members = trained.members
         if extractor.policy and not stage.frozen:  # the result must also run well on a CPU
             members = [Member(clone(body, "float32"), head) for body, head in members]
+        if not stage.frozen:
+            for member in members:
+                extractor.remember(member.backbone)
         return Trained(members, stage.frozen, fit.history, restored, selected)
 
 

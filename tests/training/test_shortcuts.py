@@ -9,8 +9,8 @@ from keras_vda.data.domains import read_domain
 from keras_vda.data.endless import endless
 from keras_vda.data.views import VIEWS, PixelReader
 from keras_vda.networks.surgery import policies_within
-from keras_vda.training import stepping
-from tests.samples import assert_same_weights, blob_pairs, mlp
+from keras_vda.training import extraction, stepping
+from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv
 
 once, slow = pytest.mark.once, pytest.mark.slow
 on_torch = pytest.mark.skipif(keras.backend.backend() != "torch", reason="it is about torch")
@@ -65,6 +65,21 @@ def test_sixteen_bits_train_alike_and_ship_float32(studio, tmp_path, precision, 
     assert policies_within(half) == {"float32"}
     assert (full.get_weights()[0] != half.get_weights()[0]).any()
     assert_same_weights(full, half, atol=0.02)
+
+
+@once
+def test_remembered_features_give_the_same_run_in_fewer_passes(studio, tmp_path, monkeypatch):
+    settings = studio | {"recipe": "paper", "steps": 4, "select": "entropy"}
+    passes, real = [], extraction.predict_padded
+    monkeypatch.setattr(extraction, "predict_padded", lambda *a: passes.append(1) or real(*a))
+    remembering = vda.train(**settings, progress=vda.Progress(), out=tmp_path / "remembering")
+    fewer = len(passes)
+    monkeypatch.setattr(extraction, "MAX_REMEMBERED", 0)
+    forgetting = vda.train(**settings, progress=vda.Progress(), out=tmp_path / "forgetting")
+    assert fewer < len(passes) - fewer
+    assert remembering.metrics["scores"] == pytest.approx(forgetting.metrics["scores"], abs=2e-4)
+    for name in ("predictions.csv", "history.csv"):
+        assert read_csv(remembering.path / name) == read_csv(forgetting.path / name)
 
 
 def fixbi_trained(network, large_batch, monkeypatch):
