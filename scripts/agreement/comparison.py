@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import keras
@@ -15,7 +15,7 @@ import keras_vda as vda
 from agreement import reference
 from keras_vda.common import Array, Config
 from keras_vda.data.pairing import PairedBatch
-from keras_vda.methods import InversePowerDecay
+from keras_vda.methods import InversePowerDecay, Method
 from keras_vda.networks.graph import layers_of_kind
 
 WEIGHTED = keras.layers.Conv2D, keras.layers.BatchNormalization, keras.layers.Dense
@@ -54,6 +54,32 @@ class Comparison:
 
     def ours(self) -> tuple[Course, list[Config]]:
         """And each step's terms."""
+        model = self._model()
+        logs = [model.train_on_batch(*batch, return_dict=True) for batch in self.batches]
+        networks = nn.ModuleList(map(self._in_torch, model.networks))
+        return Course(np.array([each["loss"] for each in logs]), self._moves(networks)), logs
+
+    def plain(self, dtype: torch.dtype) -> Course:
+        networks, steps = self._plain_steps(dtype)
+        return Course(np.array(list(steps)), self._moves(networks))
+
+    def stepwise_gaps(self) -> tuple[float, float]:
+        """The largest `Course.gaps` of a step, if the reference starts each from our weights.
+
+        Then rounding errors cannot grow. The reference keeps its own momentum and temperatures.
+        """
+        model, (theirs, steps), gaps = self._model(), self._plain_steps(torch.float32), []
+        for batch in self.batches:
+            start, plain_loss = _flat(theirs), next(steps)
+            loss = model.train_on_batch(*batch, return_dict=True)["loss"]
+            ours = nn.ModuleList(map(self._in_torch, model.networks))
+            own = Course(np.array(loss), _flat(ours) - start)
+            gaps.append(own.gaps(Course(np.array(plain_loss), _flat(theirs) - start)))
+            theirs.load_state_dict(ours.state_dict())
+        losses, moves = zip(*gaps, strict=True)
+        return max(losses), max(moves)
+
+    def _model(self) -> Method:
         if self.method == "mcc":
             model = vda.MCC(vda.Classifier.from_config(self.network.get_config()))
             model.network.set_weights(self.network.get_weights())
@@ -61,11 +87,10 @@ class Comparison:
         else:
             model = vda.FixBi(self.network, warmup_steps=len(self.batches) // 2)
             model.compile()
-        logs = [model.train_on_batch(*batch, return_dict=True) for batch in self.batches]
-        networks = nn.ModuleList(map(self._in_torch, model.networks))
-        return Course(np.array([each["loss"] for each in logs]), self._moves(networks)), logs
+        return model
 
-    def plain(self, dtype: torch.dtype) -> Course:
+    def _plain_steps(self, dtype: torch.dtype) -> tuple[nn.ModuleList, Iterator[float]]:
+        """The reference's networks, and the losses of the steps that train them."""
         network = self._in_torch(self.network).to(dtype)
         rescaling = next(layers_of_kind(self.network, keras.layers.Rescaling))
 
@@ -79,19 +104,14 @@ class Comparison:
         )
         networks = nn.ModuleList([network])
         if self.method == "mcc":
-            steps = reference.train_mcc(network, batches, self.decay)
-        else:
-            networks.append(copy.deepcopy(network))
-            temperatures = nn.Parameter(torch.full((2,), 5.0, dtype=dtype))
-            steps = reference.train_fixbi(networks, temperatures, batches, len(self.batches) // 2)
-        return Course(np.array(list(steps)), self._moves(networks))
+            return networks, reference.train_mcc(network, batches, self.decay)
+        networks.append(copy.deepcopy(network))
+        temperatures = nn.Parameter(torch.full((2,), 5.0, dtype=dtype))
+        warmup = len(self.batches) // 2
+        return networks, reference.train_fixbi(networks, temperatures, batches, warmup)
 
     def _moves(self, networks: nn.ModuleList) -> Array:
-        start, *ends = (
-            torch.cat([weight.detach().flatten() for weight in each.parameters()]).double().numpy()
-            for each in (self._in_torch(self.network), *networks)
-        )
-        return np.concatenate([end - start for end in ends])
+        return _flat(networks) - np.tile(_flat(self._in_torch(self.network)), len(networks))
 
     def _in_torch(self, network: vda.Classifier) -> nn.Sequential:
         head = torch_networks.head(network.head.input_shape[-1], network.bottleneck)
@@ -116,6 +136,10 @@ def fit_head(network: vda.Classifier, batches: Sequence[PairedBatch]) -> None:
     model = vda.SourceOnly(network.head)
     model.compile(vda.PaperSGD(0.05))
     model.fit(vda.pair((features, labels), features, 32, seed=0), steps_per_epoch=200, verbose=0)
+
+
+def _flat(network: nn.Module) -> Array:
+    return torch.cat([each.detach().flatten() for each in network.parameters()]).double().numpy()
 
 
 def _place(layer: keras.Layer) -> tuple[list[int], bool]:

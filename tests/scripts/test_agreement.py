@@ -1,5 +1,7 @@
 """A small version of scripts/compare_with_torch.py. `-s` prints the gaps."""
 
+from functools import partial
+
 import keras
 import numpy as np
 import pytest
@@ -21,17 +23,27 @@ def tinted_batches():
 
 
 @pytest.fixture
-def compare(script, monkeypatch):
-    torch = pytest.importorskip("torch")
+def comparison_of(script, monkeypatch):
+    pytest.importorskip("torch")
     monkeypatch.setattr(script("speed.keras_networks"), "IMAGE_SIZE", SIZE)
     module, batches = script("agreement.comparison"), list(tinted_batches())
 
-    def once(method, options):
+    def comparison_of(method, **options):
         backbone = script("speed.keras_networks").resnet(BLOCKS)
         network = vda.Classifier(backbone, script("speed.workload").CLASSES, SIZE, bottleneck=16)
         if method == "fixbi":
             module.fit_head(network, batches[:4])
-        comparison = module.Comparison(method, network, BLOCKS, batches, **options)
+        return module.Comparison(method, network, BLOCKS, batches, **options)
+
+    return comparison_of
+
+
+@pytest.fixture
+def compare(comparison_of):
+    import torch
+
+    def once(method, options):
+        comparison = comparison_of(method, **options)
         ours, logs = comparison.ours()
         print(gaps := ours.gaps(comparison.plain(torch.float64)))
         return max(gaps), logs
@@ -61,3 +73,14 @@ def test_fixbi_follows_plain_pytorch_through_both_phases(compare):
     logs = compare("fixbi", 1e-3)
     assert any(each["penalty_loss_sd"] > 0 for each in logs[:10])
     assert all(each["matching_loss_td"] > 0 < each["consistency_loss"] for each in logs[10:])
+
+
+@pytest.mark.once
+def test_single_steps_agree_unless_the_loss_differs(comparison_of, script, monkeypatch):
+    keras.utils.set_random_seed(0)
+    comparison, reference = comparison_of("mcc"), script("agreement.reference")
+    loss, weights = comparison.stepwise_gaps()
+    assert loss < 1e-5 and weights < 1e-2
+    other = partial(reference._class_confusion, temperature=1.0)
+    monkeypatch.setattr(reference, "_class_confusion", other)
+    assert comparison.stepwise_gaps()[0] > 1e-3
