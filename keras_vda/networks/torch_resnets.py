@@ -19,6 +19,9 @@ from keras_vda.common import Tensor
 from keras_vda.networks.batch_norm import is_plain, update_statistics
 from keras_vda.networks.graph import layers_within
 
+Sides = tuple[int, int]
+SMALL_MAP = 64  # positions
+
 
 class Step(NamedTuple):
     """One layer's call, with tensors by the `id` of their symbols.
@@ -35,7 +38,7 @@ class Step(NamedTuple):
     output: int
     in_place: bool
     is_replaced: bool
-    padding: tuple[int, int] = (0, 0)
+    padding: Sides = (0, 0)
     norm: keras.Layer | None = None
 
 
@@ -157,15 +160,28 @@ def _convolve(step: Step, training: bool | None, x: Tensor) -> Tensor:
     kernel, bias = kernel.to(x.dtype), None if bias is None else bias.to(x.dtype)
     own = [side // 2 * (layer.padding == "same") for side in layer.kernel_size]
     padding = [first + second for first, second in zip(own, step.padding, strict=True)]
-    is_pointwise = layer.kernel_size == (1, 1) and layer.groups == 1 and not any(padding)
-    if is_pointwise and x.is_cpu and x.dtype == torch.bfloat16 and torch.is_grad_enabled():
+    is_small = layer.kernel_size == (1, 1) or x.shape[2] * x.shape[3] <= SMALL_MAP
+    trains_on_cpu = x.is_cpu and x.dtype == torch.bfloat16 and torch.is_grad_enabled()
+    if is_small and trains_on_cpu and layer.groups == 1:
         # As a matrix product, its gradient is quicker than oneDNN's convolution makes it.
-        rows = x.permute(0, 2, 3, 1)[:, :: layer.strides[0], :: layer.strides[1]]
-        x = functional.linear(rows, kernel[0, 0].T, bias).permute(0, 3, 1, 2)
+        patches = _patches(x.permute(0, 2, 3, 1), layer.kernel_size, layer.strides, padding)
+        x = functional.linear(patches, kernel.flatten(0, 2).T, bias).permute(0, 3, 1, 2)
     else:
         kernel = kernel.permute(3, 2, 0, 1)
         x = functional.conv2d(x, kernel, bias, layer.strides, padding, groups=layer.groups)
     return _normalize(step._replace(layer=norm), training, x) if norm else x
+
+
+def _patches(x: Tensor, size: Sides, strides: Sides, padding: list[int]) -> Tensor:
+    """What the kernel covers at each position of channels-last maps, as one vector."""
+    if any(padding):
+        x = functional.pad(x, [0, 0, padding[1], padding[1], padding[0], padding[0]])
+    rows, columns = (
+        [slice(first, length - side + first + 1, stride) for first in range(side)]
+        for length, side, stride in zip(x.shape[1:3], size, strides, strict=True)
+    )
+    shifted = [x[:, row, column] for row in rows for column in columns]
+    return torch.cat(shifted, -1) if len(shifted) > 1 else shifted[0]
 
 
 def _normalize(step: Step, training: bool | None, x: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from keras import layers
 
 import keras_vda as vda
 from keras_vda.data.features import predict_padded
+from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.surgery import clone
 from tests.samples import assert_same_weights
 
@@ -27,7 +28,7 @@ def resnet(middle=None):
     )
     x = layers.BatchNormalization(trainable=False, moving_mean_initializer="ones")(x)
     x = layers.MaxPooling2D(2, 1)(layers.Activation("relu")(layers.Add()([x, shortcut])))
-    x = layers.Conv2D(5, 3, use_bias=False)(layers.ZeroPadding2D((1, 2))(x))
+    x = layers.Conv2D(5, 3, (2, 1), use_bias=False)(layers.ZeroPadding2D((1, 2))(x))
     x = layers.Conv2D(3, 1, (1, 2), bias_initializer="ones")(layers.BatchNormalization()(x))
     return keras.Model(pixels, x)
 
@@ -91,3 +92,34 @@ def test_any_other_layer_leaves_the_model_to_keras(middle):
     network = classifier(resnet(middle()))
     expected = network.predict_on_batch(TARGET)
     np.testing.assert_array_equal(predict_padded(network, TARGET, len(TARGET)), expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"kernel_size": 1, "strides": 2},
+        {"kernel_size": (3, 2), "strides": (2, 1)},
+        {"kernel_size": (3, 5), "padding": "same"},
+    ],
+)
+def test_sixteen_bit_convolutions_of_small_maps_have_keras_s_gradients(options):
+    import torch
+
+    maps = keras.Input((6, 5, 3))
+    padded = layers.ZeroPadding2D((1, 0))(maps)
+    exact = keras.Model(maps, layers.Conv2D(4, **options)(padded))
+    half = clone(exact, "mixed_bfloat16")
+    # Small whole numbers, so that sixteen bits round nothing.
+    rng = np.random.default_rng(0)
+    weights = [rng.integers(-1, 2, each.shape) for each in exact.weights]
+    x = torch.tensor(rng.integers(-1, 2, (2, 6, 5, 3)), dtype=torch.float32, requires_grad=True)
+    upstream = torch.tensor(rng.integers(-1, 2, (2, *exact.output_shape[1:])))
+
+    def results(model):
+        model.set_weights(weights)
+        y = model(x).float()
+        return y, *torch.autograd.grad(y, [x, *(w.value for w in model.weights)], upstream)
+
+    with fast_kernels(half, x, training=True):
+        assert "call" in vars(half)
+        torch.testing.assert_close(results(half), results(exact), rtol=0, atol=0)
