@@ -1,7 +1,7 @@
 """Compares 20 steps of MCC and FixBi with a plain PyTorch loop, as a Markdown table.
 
-Both train the papers' ResNet-50 on Office-31's A-W. That loop starts each step from our weights, and
-the table has the largest relative error of a step. It needs torch, beside any backend.
+Both train the papers' ResNet-50 on Office-31's A-W. That loop starts each step from our weights,
+and the table has the largest relative error of a step. It needs torch, beside any backend.
 """
 
 from pathlib import Path
