@@ -18,7 +18,8 @@ from torch import distributed
 
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.batch_norm import batch_norms, replaced_call
+from keras_vda.networks.batch_norm import batch_norms
+from keras_vda.networks.graph import replaced_call
 
 _broadcast: WeakSet[keras.Model] = WeakSet()
 _alone = ContextVar("alone", default=False)

@@ -47,14 +47,16 @@ def torch_step(model: keras.Model, updates: Updates, record: Record, data: Any) 
     import torch
 
     from keras_vda.distribution import torch_group
+    from keras_vda.networks.torch_resnets import shared_kernels
 
     details, in_group = [], torch_processes() > 1
     if in_group:
         data = keras.tree.map_structure(torch_group.gathered, data, none_is_leaf=False)
     with torch_group.stepping(model) if in_group else nullcontext():
         for objective, weights in updates:
-            loss, found = objective(data)
-            model.zero_grad()
+            model.zero_grad()  # frees the last gradients before the activations take their memory
+            with nullcontext() if torch.compiler.is_compiling() else shared_kernels():
+                loss, found = objective(data)
             model.optimizer.scale_loss(loss).backward()
             gradients = [weight.value.grad for weight in weights]
             with torch.no_grad():

@@ -5,16 +5,15 @@ each reads and writes the whole activation and keeps it for the gradient.
 """
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from functools import partial
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager
 
 import keras
 from keras import ops
 from keras.layers import BatchNormalization
 
 from keras_vda.common import Array, Tensor
-from keras_vda.networks.graph import layers_of_kind
+from keras_vda.networks.graph import layers_of_kind, replaced_call
 
 
 def batch_norms(network: keras.Layer) -> Iterator[keras.Layer]:
@@ -32,18 +31,6 @@ def estimate_statistics(network: keras.Model, batches: Iterable[Array]) -> None:
             network(batch, training=True)
     for layer, momentum in usual.items():
         layer.momentum = momentum
-
-
-@contextmanager
-def replaced_call(layers: Collection[keras.Layer], call: Callable[..., Tensor]) -> Iterator[None]:
-    """Only for the pass, so that the network saves and exports with Keras's own layers."""
-    for layer in layers:
-        vars(layer)["call"] = partial(call, layer)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del vars(layer)["call"]
 
 
 def fused_batch_norm(network: keras.Layer) -> AbstractContextManager[None]:

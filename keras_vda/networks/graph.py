@@ -1,6 +1,8 @@
 """Walks, splits and rebuilds the graph of a Sequential or functional model."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import keras
@@ -26,6 +28,18 @@ def layers_of_kind(part: object, kind: Any, seen: set[int] | None = None) -> Ite
     content = vars(part) if isinstance(part, keras.Layer) else part
     for child in list(content.values() if isinstance(content, dict) else content):
         yield from layers_of_kind(child, kind, seen)
+
+
+@contextmanager
+def replaced_call(layers: Collection[keras.Layer], call: Callable[..., Tensor]) -> Iterator[None]:
+    """Only for the pass, so that the network saves and exports with Keras's own layers."""
+    for layer in layers:
+        vars(layer)["call"] = partial(call, layer)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            vars(layer).pop("call", None)  # another thread that predicts may have been first
 
 
 def operations(part: keras.Operation) -> list[keras.Operation]:

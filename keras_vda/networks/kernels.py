@@ -14,8 +14,10 @@ def fast_kernels(network: keras.Layer, inputs: Tensor, training: bool | None) ->
     with ExitStack() as stack:
         if any(len(x.shape) == 4 for x in keras.tree.flatten(inputs)):
             if keras.backend.backend() == "torch":
+                from keras_vda.networks.torch_dense import fused_dense
                 from keras_vda.networks.torch_resnets import native_resnets
 
+                stack.enter_context(fused_dense(network))
                 stack.enter_context(native_resnets(network))
             if training:
                 stack.enter_context(fused_batch_norm(network))

@@ -1,5 +1,6 @@
 """The work, and how it is timed. Images and weights are generated: speed depends on neither."""
 
+import gc
 import json
 import os
 import sys
@@ -85,3 +86,4 @@ def serve(cases: dict[str, Callable[[Workload], Marks]]) -> None:
         marks = cases[name](work)
         figures = {"case": name, "marks": marks, "peak_bytes": peak_bytes() - imports}
         print(json.dumps(figures), flush=True)
+        gc.collect()  # or the next case's peak would count this one's models
