@@ -13,7 +13,7 @@ from speed.workload import Workload
 from keras_vda_launcher.backends import BACKENDS, installed_backends
 from keras_vda_launcher.gpus import has_gpu_driver
 
-# The papers' batches on a GPU; on a CPU they would take minutes and 20 GB.
+# The papers' batches on a GPU; on a CPU each round would take minutes.
 ON_GPU = {"mcc_batch": 36, "fixbi_batch": 32, "steps": 25, "input_steps": 25}
 ON_GPU |= {"extracted": 2048, "files": 2048}
 ON_CPU = {"mcc_batch": 8, "fixbi_batch": 4, "steps": 1, "input_steps": 4}
