@@ -54,9 +54,9 @@ def torch_step(model: keras.Model, updates: Updates, record: Record, data: Any) 
         data = keras.tree.map_structure(torch_group.gathered, data, none_is_leaf=False)
     with torch_group.stepping(model) if in_group else nullcontext():
         for objective, weights in updates:
-            model.zero_grad()  # frees the last gradients before the activations take their memory
             with nullcontext() if torch.compiler.is_compiling() else shared_kernels():
                 loss, found = objective(data)
+            model.zero_grad()  # any earlier, and glibc returns the heap to the system at each step
             model.optimizer.scale_loss(loss).backward()
             gradients = [weight.value.grad for weight in weights]
             with torch.no_grad():
