@@ -229,7 +229,7 @@ class Outcome:
                 f"The model may have collapsed: {collapse}. Unless the target really is that "
                 f"narrow, try {remedy}, or --recipe finetune."
             ]
-        if spread := self._spread():
+        if (spread := self._spread()) and self._verdict()["result"] != "helped":
             return [
                 f"Adaptation {spread}. That is right if the target has these classes in similar "
                 f"numbers. If it does not, {self.compared_with} may be the better model."

@@ -81,8 +81,9 @@ def _advice(task: Task) -> str:
         make_plan(Settings(recipe="finetune")), len(data.source + data.target)
     )
     return (
-        "With features this poor, --recipe finetune is likely to help, unless the classes differ "
-        f"only in fine detail. It would take about {minutes} min on this machine."
+        "With features this poor, --recipe finetune is likely to help on images such as stained "
+        "cells, but not on photographs or where the classes differ only in fine detail. It would "
+        f"take about {minutes} min on this machine."
     )
 
 

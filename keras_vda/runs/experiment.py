@@ -236,8 +236,8 @@ def _headline(plan: Plan) -> str:
     added = f" and a trained {LOW_RESOLUTION}" * plan.adds_network
     precision = "" if plan.precision == "float32" else f" in {plan.precision}"
     return (
-        f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone}{added} at "
-        f"{plan.image_size} px, on {device_name()} with {keras.backend.backend()}{precision}"
+        f"{plan.method}, {plan.recipe} recipe: {backbone} {plan.backbone} at "
+        f"{plan.image_size} px{added}, on {device_name()} with {keras.backend.backend()}{precision}"
     )
 
 

@@ -49,6 +49,12 @@ def test_the_verdict(studio, before, after, labelled, result):
     assert any("collapsed" in text for text in metrics["warnings"]) == (result == "collapsed")
 
 
+@pytest.mark.parametrize("labelled", [True, False])
+def test_spreading_is_doubted_unless_labels_show_that_it_helped(studio, labelled):
+    warnings = metrics_of(studio, 0 * TRUTH, TRUTH, labelled)["warnings"]
+    assert any("may be the better model" in text for text in warnings) == (not labelled)
+
+
 def test_the_interval_covers_the_true_gain_as_often_as_it_says():
     rng, labels, covered = np.random.default_rng(0), np.zeros(40, int), 0
     for _ in range(2000):
