@@ -56,7 +56,7 @@ def is_plain(layer: keras.Layer) -> bool:
 def _fused_call(
     layer: keras.Layer, inputs: Tensor, training: bool | None = None, mask: Tensor = None
 ) -> Tensor:
-    feature_maps = len(inputs.shape) == 4 and layer.axis in (-1, 3) and inputs.shape[1] != 1
+    feature_maps = len(inputs.shape) == 4 and layer.axis in (-1, 3) and _has_variance(inputs)
     if not (feature_maps and training and layer.trainable and mask is None):
         return BatchNormalization.call(layer, inputs, training, mask)
     kernel = _on_torch if keras.backend.backend() == "torch" else _on_tensorflow
@@ -64,6 +64,13 @@ def _fused_call(
     outputs, mean, unbiased = kernel(inputs, scale, offset, layer.epsilon)
     update_statistics(layer, mean, unbiased, ops.cast(math.prod(ops.shape(inputs)[:3]), "float32"))
     return outputs
+
+
+def _has_variance(maps: Tensor) -> bool:
+    """Whether a channel surely has several values, which the kernels need."""
+    # On torch even the smallest maps go to the kernel: Keras's variance can round to below zero.
+    is_batch_known = keras.backend.backend() == "torch"
+    return (math.prod(maps.shape[:3]) if is_batch_known else maps.shape[1]) != 1
 
 
 def update_statistics(layer: keras.Layer, mean: Tensor, unbiased: Tensor, count: Tensor) -> None:

@@ -7,6 +7,7 @@ from keras import layers
 
 import keras_vda as vda
 from keras_vda.networks import batch_norm
+from keras_vda.networks.batch_norm import estimate_statistics
 from keras_vda.networks.surgery import clone
 from tests.samples import assert_same_weights
 
@@ -44,3 +45,14 @@ def test_weights_and_statistics_agree(policy, jit, atol, monkeypatch):
     assert {epsilon for *_, epsilon in calls} == {0.1}
     monkeypatch.setattr(batch_norm, "is_plain", lambda layer: False)
     assert_same_weights(fused, trained(), atol)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "torch", reason="the rounding is torch's")
+@pytest.mark.parametrize("count", [1, 2])
+def test_near_copies_of_one_position_get_their_true_variance(count):
+    rng = np.random.default_rng(0)
+    maps = (rng.uniform(50, 70, 256) + rng.normal(0, 1e-3, (count, 1, 1, 256))).astype("float32")
+    layer = keras.layers.BatchNormalization()
+    estimate_statistics(keras.Sequential([keras.Input((1, 1, 256)), layer]), [maps])
+    expected = maps.astype("float64").var(axis=(0, 1, 2))
+    np.testing.assert_allclose(layer.moving_variance.numpy(), expected, atol=1e-7)
