@@ -13,6 +13,7 @@ from keras_vda.data.plain import is_pair, source_of
 from keras_vda.distribution.replicas import divided_pass, replica_count
 from keras_vda.errors import InputError, check_switch
 from keras_vda.losses.base import cross_entropy, label_distribution, log_odds, safe_log
+from keras_vda.methods.conditional import Conditional
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD, loss_scaled
 from keras_vda.methods.paired_model import PairedModel, unpaired
 from keras_vda.methods.regularizers import Regularizer, as_regularizers
@@ -158,6 +159,7 @@ class Method(PairedModel):
         weights: Tensor | None = None,
         training: bool | None = None,
         update: int = 0,
+        defer: bool = False,
     ) -> Any:
         """Probabilities (of the source, for a pair); with `labels`, the terms of that `update`."""
         if labels is None:
@@ -165,7 +167,8 @@ class Method(PairedModel):
             logits = [self.readout(net).logits(inputs, training) for net in self.ensemble]
             return self._as_network(sum(ops.softmax(each) for each in logits) / len(logits))
         # Within one call, Keras keeps what every pass contributes through `add_loss`.
-        return self._terms_of(update, Batch(inputs["source"], labels, inputs["target"], weights))
+        batch = Batch(inputs["source"], labels, inputs["target"], weights)
+        return self._terms_of(update, batch, defer)
 
     def _as_network(self, by_class: Tensor) -> Tensor:
         """A network with one unit speaks of the second class alone."""
@@ -175,11 +178,12 @@ class Method(PairedModel):
     def _needs_features(self) -> bool:
         return self.uses_features or any(each.uses_features for each in self.regularizers)
 
-    def _terms_of(self, update: int, batch: Batch) -> tuple[Any, ...]:
-        if update:
-            return tuple(self.later_updates()[update - 1].loss_terms(batch)[:3])
-        losses, logits, monitors, outputs = self.loss_terms(batch)
-        if self.regularizers:
+    def _terms_of(self, update: int, batch: Batch, defer: bool = False) -> tuple[Any, ...]:
+        loss_terms = self.later_updates()[update - 1].loss_terms if update else self.loss_terms
+        losses, logits, monitors, outputs = loss_terms(batch)
+        if not defer:
+            losses = {k: v.value() if isinstance(v, Conditional) else v for k, v in losses.items()}
+        if self.regularizers and not update:
             outputs = outputs or [self.run_both(batch)]
             added = {r.term: sum(r.penalty(*each) for each in outputs) for r in self.regularizers}
             losses = losses | added
@@ -238,7 +242,9 @@ class Method(PairedModel):
         updates = [(partial(self._objective, i, len(weights)), w) for i, w in enumerate(weights)]
         return step(self, updates, self._record, *state_and_data)
 
-    def _objective(self, update: int, updates: int, data: Any) -> tuple[Tensor, Any]:
+    def _objective(
+        self, update: int, updates: int, data: Any, defer: bool = False
+    ) -> tuple[Tensor, Any]:
         inputs, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         if not is_pair(inputs) or labels is None:
             raise unpaired()
@@ -246,12 +252,13 @@ class Method(PairedModel):
         if weights is not None:
             weights = ops.cast(ops.reshape(weights, (-1,)), "float32")
         losses, logits, monitors = self(
-            inputs, labels=labels, weights=weights, training=True, update=update
+            inputs, labels=labels, weights=weights, training=True, update=update, defer=defer
         )
         if update == updates - 1:
             self.step.assign_add(1)
         penalties = [ops.sum(ops.cast(penalty, "float32")) for penalty in self.losses]
-        return sum([*losses.values(), *penalties]), (losses, logits, monitors, penalties)
+        known = [term for term in losses.values() if not isinstance(term, Conditional)]
+        return sum([*known, *penalties]), (losses, logits, monitors, penalties)
 
     def _record(self, data: Any, details: list[Any]) -> Logs:
         """A term that several updates have is logged as the last of them found it."""

@@ -14,10 +14,10 @@ from keras_vda.errors import InputError, check_choice, check_count, check_number
 from keras_vda.losses.base import confidence
 from keras_vda.losses.threshold import equalize
 from keras_vda.methods.base import Method, check_network
+from keras_vda.methods.conditional import Conditional
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
 from keras_vda.methods.recomputing import recomputed_if_large
 from keras_vda.methods.terms import Batch, Outputs, Terms
-from keras_vda.methods.train_step import branch
 from keras_vda.networks.graph import layers_of_kind
 from keras_vda.networks.readout import Readout
 from keras_vda.networks.signature import declared_inputs
@@ -226,28 +226,17 @@ class FixBi(Method):
             return equalize(*(m >= 0 for m in margins)), equalize(*(m < 0 for m in margins))
         return [m > 0 for m in margins], [m < 0 for m in margins]
 
-    def _consistency_loss(self, batch: Batch, warmed_up: Tensor) -> Tensor:
-        """Two more passes, which are skipped during warm-up and then move no statistics."""
+    def _consistency_loss(self, batch: Batch, warmed_up: Tensor) -> Tensor | Conditional:
+        """Two more passes, which are skipped during warm-up."""
         if not self.consistency_weight:
             return ops.zeros((), "float32")
-        blend = self.even_mixup.mix(batch.source, batch.target)
-        state = [v for network in self.networks for v in network.non_trainable_variables]
-        variables = [v for network in self.networks for v in network.variables]
-        values = [(variable, ops.convert_to_tensor(variable)) for variable in variables]
-        unchanged = [ops.convert_to_tensor(variable) for variable in state]
 
-        def run() -> tuple[Tensor, list[Tensor]]:
-            # A compiled branch cannot assign, so it returns batch norm's new statistics.
-            with keras.StatelessScope(values) as scope:
-                loss = self.consistency(*(self.run(blend, member=i).logits for i in (0, 1)))
-            found = zip(map(scope.get_current_value, state), unchanged, strict=True)
-            return loss, [new if new is old else ops.stop_gradient(new) for new, old in found]
+        def loss() -> Tensor:
+            blend = self.even_mixup.mix(batch.source, batch.target)
+            logits = [self.run(blend, member=i).logits for i in range(len(SIDES))]
+            return self.consistency_weight * self.consistency(*logits)
 
-        loss, updated = branch(warmed_up, run, lambda: (ops.zeros((), "float32"), unchanged))
-        for variable, new, old in zip(state, updated, unchanged, strict=True):
-            if new is not old:  # torch cannot differentiate through a frozen weight once written
-                variable.assign(new)
-        return self.consistency_weight * loss
+        return Conditional(warmed_up, loss, self.networks)
 
     def default_optimizer(self) -> keras.Optimizer:
         if self.preset == "paper":

@@ -94,11 +94,22 @@ class PairedModel(keras.Model):
                 self.build(keras.tree.map_structure(np.shape, pairs.at_step(0)[0]))
         pairs.check_labels(self.units)
         _check_loss(getattr(self, "loss", None), self.units)
+        if strategy and strategy.num_replicas_in_sync == 1 and self.compiled:
+            with strategy.scope():
+                self._build_training_state(*pairs.at_step(0)[:2])
         options["steps_per_epoch"] = options.get("steps_per_epoch") or len(pairs)
         options["shuffle"] = False  # the pair does its own
         feed = Feed(self, pairs, options)
         with distributed_input(feed.batches, pairs.batch_size, strategy) as data:
             return super().fit(data, **feed.options)
+
+    def _build_training_state(self, inputs: Any, labels: Any) -> None:
+        """TensorFlow traces a step that creates variables twice, and keeps both graphs."""
+        if not self.optimizer.built:
+            self.optimizer.build(self.trainable_weights)
+        outputs = keras.ops.zeros((len(labels), self.units))
+        self.compute_metrics(inputs, keras.ops.convert_to_tensor(labels), outputs)
+        self.reset_metrics()
 
     def evaluate(self, x: Any = None, *args: Any, **kwargs: Any) -> Any:
         return super().evaluate(self._in_order(x), *args, **kwargs)

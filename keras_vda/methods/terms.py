@@ -6,6 +6,7 @@ from typing import NamedTuple
 import keras
 
 from keras_vda.common import Tensor
+from keras_vda.methods.conditional import Conditional
 
 
 class Batch(NamedTuple):
@@ -27,7 +28,7 @@ class Outputs(NamedTuple):
 class Terms(NamedTuple):
     """A method's verdict on a batch."""
 
-    losses: dict[str, Tensor]  # summed, minimised and logged
+    losses: dict[str, Tensor | Conditional]  # summed, minimised and logged
     source_logits: Tensor  # for the compiled metrics
     monitors: dict[str, Tensor] = {}  # logged only
     # Each network's source and target, for regularizers; without them, those cost another pass.

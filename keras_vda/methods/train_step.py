@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import partial
 from typing import Any, TypeAlias
 
 import keras
@@ -11,10 +10,12 @@ import keras
 from keras_vda.common import Tensor
 from keras_vda.distribution.feeding import torch_processes
 from keras_vda.distribution.replicas import evenly_shared, global_batch, replica_count
+from keras_vda.methods.conditional import Conditional
 
 Logs: TypeAlias = dict[str, Tensor]
-# Runs the forward passes; returns the loss, and a nest of tensors for `Record`.
-Objective: TypeAlias = Callable[[Any], tuple[Tensor, Any]]
+# Runs the forward passes; returns the loss, and a nest for `Record` that starts with its terms.
+# With `defer=True`, each `Conditional` stays among those terms, and out of the loss.
+Objective: TypeAlias = Callable[..., tuple[Tensor, Any]]
 # A step's updates in their order, each with the weights that it moves.
 Updates: TypeAlias = list[tuple[Objective, list[keras.Variable]]]
 # Updates the metrics from the batch and each objective's nest.
@@ -29,10 +30,14 @@ def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: 
     data, details = global_batch(data), []
     for objective, weights in updates:
         with tf.GradientTape() as tape:
-            loss, found = objective(data)
+            loss, (terms, *others) = objective(data, defer=replica_count() == 1)
             # Replicas' gradients are summed.
             scaled_loss = model.optimizer.scale_loss(loss / replica_count())
         gradients = tape.gradient(scaled_loss, weights)
+        for name, term in list(terms.items()):
+            if isinstance(term, Conditional):
+                terms[name], gradients = _with_term(term, gradients, weights, model.optimizer)
+        found = terms, *others
         if isinstance(model.optimizer, keras.optimizers.LossScaleOptimizer):
             gradients = evenly_shared(gradients)  # all replicas must skip the same steps
         # TensorFlow's graph optimiser can let an update overtake a read that no gradient needs,
@@ -41,6 +46,30 @@ def tensorflow_step(model: keras.Model, updates: Updates, record: Record, data: 
             model.optimizer.apply(gradients, weights)
         details.append(found)
     return record(data, details)
+
+
+def _with_term(
+    term: Conditional, gradients: list[Tensor], weights: list[keras.Variable], optimizer: Any
+) -> tuple[Tensor, list[Tensor]]:
+    """The term's value, and `gradients` with its own added.
+
+    Its passes start once the others' activations are freed. A gradient taken from outside a
+    conditional would also make TensorFlow export every tensor within it.
+    """
+    import tensorflow as tf
+
+    dense = {i: tf.convert_to_tensor(each) for i, each in enumerate(gradients) if each is not None}
+
+    def differentiate() -> tuple[Tensor, dict[int, Tensor]]:
+        with tf.GradientTape() as tape:
+            loss = term.loss()
+            scaled_loss = optimizer.scale_loss(loss)
+        own = tape.gradient(scaled_loss, weights)
+        return loss, {i: each if own[i] is None else each + own[i] for i, each in dense.items()}
+
+    with tf.control_dependencies(list(dense.values())):
+        loss, sums = term.choose(differentiate, (tf.zeros(()), dense))
+    return loss, [sums.get(i) for i in range(len(gradients))]
 
 
 def torch_step(model: keras.Model, updates: Updates, record: Record, data: Any) -> Logs:
@@ -101,19 +130,6 @@ def jax_step(
         logs = record(data, details)
     metrics = [scope.get_current_value(v) for v in model.metrics_variables]
     return logs, (trainable, non_trainable, optimizer, metrics)
-
-
-def branch(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    """`ops.cond`, for branches without side effects."""
-    both_sides = replica_count() > 1  # replicas cannot exchange anything inside a conditional
-    if keras.backend.backend() == "jax":
-        import jax
-
-        # XLA's CPU convolutions are so slow inside a conditional that running both sides wins.
-        both_sides = jax.default_backend() == "cpu"
-    if both_sides:
-        return keras.tree.map_structure(partial(keras.ops.where, condition), if_true(), if_false())
-    return keras.ops.cond(condition, if_true, if_false)
 
 
 def _scope(*groups: tuple[list[keras.Variable], list[Tensor]]) -> keras.StatelessScope:
