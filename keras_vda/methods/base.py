@@ -1,6 +1,7 @@
 """The model that every method extends."""
 
 import inspect
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, Self
@@ -95,7 +96,7 @@ class Method(PairedModel):
 
     @property
     def ensemble(self) -> list[keras.Model]:
-        """The networks whose probabilities are averaged in a prediction."""
+        """The networks whose probabilities are averaged in a prediction. One may be repeated."""
         return self.networks
 
     def default_optimizer(self) -> keras.Optimizer:
@@ -164,8 +165,11 @@ class Method(PairedModel):
         """Probabilities (of the source, for a pair); with `labels`, the terms of that `update`."""
         if labels is None:
             inputs = source_of(inputs)
-            logits = [self.readout(net).logits(inputs, training) for net in self.ensemble]
-            return self._as_network(sum(ops.softmax(each) for each in logits) / len(logits))
+            votes = [
+                count * ops.softmax(self.readout(network).logits(inputs, training))
+                for network, count in Counter(self.ensemble).items()
+            ]
+            return self._as_network(sum(votes) / len(self.ensemble))
         # Within one call, Keras keeps what every pass contributes through `add_loss`.
         batch = Batch(inputs["source"], labels, inputs["target"], weights)
         return self._terms_of(update, batch, defer)

@@ -1,9 +1,11 @@
 """FixBi: Bridging Domain Spaces for Unsupervised Domain Adaptation (Na et al., CVPR 2021)."""
 
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import keras
+import numpy as np
 from keras import layers, ops
 
 from keras_vda import losses
@@ -54,7 +56,7 @@ class FixBi(Method):
 
     During warm-up each copy trains on its blend and penalises its own unconfident predictions.
     Afterwards they also teach each other their confident labels, and must agree on an even blend.
-    Predictions are the mean of both. `network` is the source-dominant copy; `networks` has both.
+    `network` is the source-dominant copy; `networks` has both.
 
     Args:
         network: An already adapted Keras model. It is copied, not changed.
@@ -75,7 +77,9 @@ class FixBi(Method):
         matching_weight: For bidirectional matching.
         penalty_weight: For self-penalisation.
         consistency_weight: For consistency.
-        predict_with: The `"ensemble"`, or the `"sd"` or the `"td"` network alone.
+        predict_with: The `"ensemble"` of both copies, as published; `"all"`, which is the mean of
+            that and the starting model; or the `"sd"` or the `"td"` network alone. The default is
+            `"ensemble"` for vectors, and otherwise `"all"`: blends of pixels can undo a good start.
     """
 
     # The ratios stay tied unless a space adds `target_ratio`.
@@ -103,7 +107,7 @@ class FixBi(Method):
         matching_weight: float = 1.0,
         penalty_weight: float = 1.0,
         consistency_weight: float = 1.0,
-        predict_with: str = "ensemble",
+        predict_with: str | None = None,
         **kwargs: Any,
     ) -> None:
         check_network(network)
@@ -114,7 +118,8 @@ class FixBi(Method):
         check_number("target_ratio", target_ratio, high=1.0)
         check_count("warmup_steps", warmup_steps, low=0)
         check_choice("ratios", ratios, ("fixed", "random", "range"))
-        check_choice("predict_with", predict_with, ("ensemble", *SIDES))
+        predict_with = _usual_prediction(network) if predict_with is None else predict_with
+        check_choice("predict_with", predict_with, ("all", "ensemble", *SIDES))
         super().__init__(clone(network), **kwargs)
         self.source_ratio = source_ratio
         self.target_ratio = target_ratio
@@ -136,10 +141,14 @@ class FixBi(Method):
             check_number(f"{term}_weight", getattr(self, f"{term}_weight"))
 
         self.peer = clone(network)
-        self.baseline = None
-        if self.pseudo_labels == "baseline":
-            self.baseline = clone(network)
-            self.baseline.trainable = False
+        start = None
+        if self.pseudo_labels == "baseline" or predict_with == "all":
+            start = clone(network)
+            start.trainable = False
+        self.baseline = start if self.pseudo_labels == "baseline" else None
+        # Hidden from Keras, which would refuse every weights file that lacks this network.
+        self._hidden = SimpleNamespace(start=start)
+        self._start_weights: list[keras.Variable] = []
         self.mixups = [losses.FixedRatioMixup(ratio) for ratio in (source_ratio, target_ratio)]
         self.penalties = [losses.SelfPenalization(initial_temperature, self.average) for _ in SIDES]
         self.threshold = losses.AdaptiveThreshold()
@@ -157,7 +166,12 @@ class FixBi(Method):
     def ensemble(self) -> list[keras.Model]:
         if self.predict_with in SIDES:
             return [self.networks[SIDES.index(self.predict_with)]]
+        if self.predict_with == "all":  # twice, to weigh as much as the two copies together
+            return [*self.networks, self._hidden.start, self._hidden.start]
         return self.networks
+
+    def readout(self, network: keras.Model) -> Readout:
+        return self._start_readout if network is self._hidden.start else super().readout(network)
 
     def check_inputs(self, inputs: Any) -> None:
         """A network may declare floats, and still look them up."""
@@ -168,9 +182,26 @@ class FixBi(Method):
             raise InputError(NOT_CONTINUOUS)
 
     def build(self, input_shape: Any) -> None:
-        if self.baseline is not None:
-            self._teacher = Readout(self.baseline, source_of(input_shape))
+        if self._hidden.start is not None:
+            self._start_readout = Readout(self._hidden.start, source_of(input_shape))
+            if self.baseline is None:
+                self._start_weights = self._hidden.start.weights
         super().build(input_shape)
+
+    def save_own_variables(self, store: Any) -> None:
+        super().save_own_variables(store)
+        for i, weight in enumerate(self._start_weights):
+            store[f"start_{i}"] = weight.numpy()
+
+    def load_own_variables(self, store: Any) -> None:
+        """Weights that were saved without the starting model predict without it."""
+        super().load_own_variables(store)
+        if "start_0" in list(store.keys()):
+            for i, weight in enumerate(self._start_weights):
+                weight.assign(np.asarray(store[f"start_{i}"]))
+        elif self._start_weights:
+            self.predict_with = "ensemble"
+            self.predict_function = self.test_function = None
 
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
         """A step has six passes, whose activations may not all fit in memory."""
@@ -188,7 +219,7 @@ class FixBi(Method):
         confident, unconfident = self._select(target, thresholds)
         teachers = target
         if self.baseline is not None:
-            teach = partial(self._teacher.logits, training=False)
+            teach = partial(self._start_readout.logits, training=False)
             teachers = [divided_pass(teach, self.baseline, batch.target)] * 2
 
         terms, monitors, blended = {}, {}, []
@@ -243,6 +274,12 @@ class FixBi(Method):
             rate = InversePowerDecay(0.001, decay=10 / max(2 * self.warmup_steps, 1000))
             return PaperSGD(rate, nesterov=False, coupled_decay=5e-3, backbone_rate=1.0)
         return PaperSGD(0.001, nesterov=False, coupled_decay=5e-4, backbone_rate=1.0)
+
+
+def _usual_prediction(network: keras.Model) -> str:
+    inputs = declared_inputs(network)
+    takes_vectors = bool(inputs) and all(len(x.shape) <= 2 for x in inputs)
+    return "ensemble" if takes_vectors or not network.weights else "all"
 
 
 def _switch(preset: str, name: str, value: str | None) -> str:

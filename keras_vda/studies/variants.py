@@ -64,7 +64,7 @@ SETS: dict[str, list[tuple[str, Settings]]] = {
     "fixbi-networks": [
         _fixbi("source-dominant network", predict_with="sd"),
         _fixbi("target-dominant network", predict_with="td"),
-        _fixbi("ensemble"),
+        _fixbi("ensemble", predict_with="ensemble"),
     ],
     "fixbi-starts": [
         _fixbi(f"from {start}", baseline=start) for start in ("source-only", "dann", "mstn", "mcc")

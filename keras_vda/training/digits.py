@@ -42,8 +42,7 @@ def adapt_digits(
     for name in ("source-only", "MCC"):
         model = from_scratch(name.lower(), source, target, seed, steps)
         yield name, model
-    # With its paper's settings, FixBi gives up several of the points that MCC has gained.
-    fixbi = FixBi(model.network, source_ratio=0.9, warmup_steps=steps // 4, regularizers="mcc")
+    fixbi = FixBi(model.network, warmup_steps=steps // 4)
     fixbi.compile()
     batches = pair(source, target, BATCH_SIZE, seed=seed)
     fixbi.fit(batches, steps_per_epoch=max(1, steps // 2), verbose=0)

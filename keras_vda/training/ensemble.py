@@ -38,18 +38,21 @@ def assemble(members: list[Member], image_size: int) -> keras.Model:
     """Pixels in, probabilities out, with no layer of ours. A shared backbone runs once."""
     pixels = keras.Input((image_size, image_size, 3), name="pixels")
     features: dict[int, keras.KerasTensor] = {}
-    votes = []
-    for number, (backbone, head) in enumerate(members, 1):
+    votes = dict.fromkeys(members)
+    for number, member in enumerate(votes, 1):
+        backbone, head = member
         suffix = f"_{number}" if number > 1 else ""
         if id(backbone) not in features:
             backbone.name = f"backbone{suffix}"
             features[id(backbone)] = keras.layers.Identity(name=FEATURES + suffix)(backbone(pixels))
         head.name = f"head{suffix}"
         name = "probabilities" if len(members) == 1 else f"vote{suffix}"
-        votes.append(keras.layers.Softmax(name=name, dtype="float32")(head(features[id(backbone)])))
-    if len(votes) > 1:
-        votes = [keras.layers.Average(name="probabilities", dtype="float32")(votes)]
-    return keras.Model(pixels, votes[0], name="classifier")
+        logits = head(features[id(backbone)])
+        votes[member] = keras.layers.Softmax(name=name, dtype="float32")(logits)
+    outputs = [votes[member] for member in members]
+    if len(outputs) > 1:
+        outputs = [keras.layers.Average(name="probabilities", dtype="float32")(outputs)]
+    return keras.Model(pixels, outputs[0], name="classifier")
 
 
 def members_in(model: keras.Model) -> list[Member]:
@@ -57,5 +60,7 @@ def members_in(model: keras.Model) -> list[Member]:
     layers, members = {layer.name: layer for layer in model.layers}, []
     for name in sorted(name for name in layers if name.startswith("head")):
         backbone = layers.get(name.replace("head", "backbone"), layers["backbone"])
-        members.append(Member(backbone, layers[name]))
+        vote = layers.get(name.replace("head", "vote"))
+        count = sum(each is vote.output for each in layers["probabilities"].input) if vote else 1
+        members += [Member(backbone, layers[name])] * count
     return members

@@ -153,6 +153,7 @@ PAPER = Recipe(
             nesterov=False,
             weight_decay=5e-4,
             backbone_rate=1.0,
+            predict_with="ensemble",
         ),
     },
     presets={
@@ -181,7 +182,13 @@ FAST = Recipe(
         # Six updates a step. At TLlib's weight of 10 it ends far below source-only.
         "mcd": Settings(rival_width=256, steps=500, weight=1.0, learning_rate=0.003),
         # The baseline is the best of the four in `docs/results.md`.
-        "fixbi": Settings(baseline="mcc", steps=1000, learning_rate=0.003, warmup_share=0.5),
+        "fixbi": Settings(
+            baseline="mcc",
+            steps=1000,
+            learning_rate=0.003,
+            warmup_share=0.5,
+            predict_with="ensemble",
+        ),
     },
     presets={("mcc", "official"): _OFFICIAL_MCC},
 )
@@ -199,7 +206,10 @@ FINETUNE = Recipe(
         clip_norm=1.0,
     ),
     methods=FAST.methods
-    | {"fixbi": FAST.methods["fixbi"] | Settings(steps=200, learning_rate=0.001)},
+    | {
+        "fixbi": FAST.methods["fixbi"]
+        | Settings(steps=200, learning_rate=0.001, predict_with="all")
+    },
     presets=FAST.presets,
 )
 

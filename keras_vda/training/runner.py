@@ -94,9 +94,10 @@ class Runner:
             selected = fit.finish(self.log_dir and self.log_dir / stage.name)
         members = trained.members
         if extractor.policy and not stage.frozen:  # the result must also run well on a CPU
-            members = [Member(clone(body, "float32"), head) for body, head in members]
+            exact = {body: clone(body, "float32") for body, _ in dict.fromkeys(members)}
+            members = [Member(exact[body], head) for body, head in members]
         if not stage.frozen:
-            for member in members:
+            for member in dict.fromkeys(members):
                 extractor.remember(member.backbone)
         return Trained(members, stage.frozen, fit.history, restored, selected)
 

@@ -112,6 +112,54 @@ def test_it_predicts_with_the_ensemble():
     np.testing.assert_allclose(model.predict(x, verbose=0), expected, atol=1e-6)
 
 
+def on_images(kernel):
+    network = keras.Sequential([keras.Input((1, 3, 1)), keras.layers.Flatten(), linear(kernel)])
+    inputs, labels = hesitant_batch()
+    return network, {side: x.reshape(-1, 1, 3, 1) for side, x in inputs.items()}, labels
+
+
+@pytest.mark.parametrize("preset", ["official", "paper"])
+def test_on_images_the_start_has_half_of_the_vote_through_save_and_load(preset, tmp_path):
+    network, inputs, labels = on_images(np.eye(3))
+    model, x = vda.FixBi(network, warmup_steps=1, preset=preset), inputs["source"]
+    model.compile(keras.optimizers.SGD(0.5))
+    model.fit(inputs, labels, epochs=3, verbose=0)
+    kernels = [each.get_weights()[0] for each in model.networks]
+    first, second, start = (reference.softmax(x.reshape(-1, 3) @ k) for k in (*kernels, np.eye(3)))
+    assert np.abs(first - start).max() > 0.1
+    model.save(tmp_path / "model.keras")
+    model.save_weights(tmp_path / "model.weights.h5")
+    other = vda.FixBi(on_images(np.ones((3, 3)))[0], preset=preset)
+    other.predict(x, verbose=0)
+    other.load_weights(tmp_path / "model.weights.h5")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras"), other):
+        expected = (first + second) / 4 + start / 2
+        np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
+
+
+def test_weights_saved_without_the_start_predict_as_they_did(tmp_path):
+    network, inputs, _ = on_images(np.eye(3))
+    saved, x = vda.FixBi(network, predict_with="ensemble"), inputs["source"]
+    expected = saved.predict(x, verbose=0)
+    saved.save_weights(tmp_path / "model.weights.h5")
+    model = vda.FixBi(on_images(np.ones((3, 3)))[0])
+    model.predict(x, verbose=0)
+    model.load_weights(tmp_path / "model.weights.h5")
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only it traces twice")
+def test_the_step_is_traced_once():
+    model, traces = vda.FixBi(mlp(), warmup_steps=1), []
+    step = model.train_step
+    model.train_step = lambda data: traces.append(data) or step(data)
+    model.compile()
+    model.fit(blob_pairs(), verbose=0)
+    assert len(traces) == 1
+
+
 def test_the_papers_baseline_stays_frozen_through_save_and_load(tmp_path):
     network = mlp()
     model = vda.FixBi(network, preset="paper", warmup_steps=1)

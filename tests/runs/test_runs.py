@@ -12,7 +12,10 @@ from PIL import Image
 import keras_vda as vda
 from keras_vda.data.domains import read_domain
 from keras_vda.data.images import read_image
+from keras_vda.data.views import load_pixels
 from keras_vda.runs.directory import RunDirectory
+from keras_vda.training.ensemble import members_in
+from tests import reference
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -98,6 +101,22 @@ def test_a_finished_run_is_kept_repeated_and_built_upon(train, studio, tmp_path)
     (run.path / "notes.txt").write_text("mine")
     assert train(method="source-only", overwrite=True).config["method"] == "source-only"
     assert (run.path / "notes.txt").read_text() == "mine"
+
+
+@once
+def test_finetuned_fixbi_ships_its_start_with_half_of_the_vote(train):
+    run = train(recipe="finetune", method="fixbi", steps=4, precision="bfloat16")
+    paths = [row["path"] for row in read_csv(run.directory.predictions)]
+    pixels = load_pixels(list(map(Path, paths)), run.config["image_size"], run.config["view"])
+    members = members_in(keras.saving.load_model(run.directory.model))
+    assert [members.count(each) for each in members] == [1, 1, 2, 2]
+    votes = [
+        reference.softmax(head.predict_on_batch(body.predict_on_batch(pixels.astype("f"))))
+        for body, head in members
+    ]
+    np.testing.assert_allclose(run.model.predict_on_batch(pixels), np.mean(votes, 0), atol=1e-5)
+    confidences = [float(row["confidence"]) for row in read_csv(run.directory.predictions)]
+    np.testing.assert_allclose(confidences, np.mean(votes, 0).max(1), atol=1e-2)
 
 
 @once
