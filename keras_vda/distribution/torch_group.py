@@ -54,7 +54,9 @@ def stepping(model: keras.Model) -> Iterator[None]:
     """For a step of all processes. Before a model's first, all take the weights of process 0."""
     if model not in _broadcast:
         for variable in model.variables:
-            distributed.broadcast(variable.value.detach(), 0)
+            value = variable.value.detach().contiguous()  # a trained kernel is stored transposed
+            distributed.broadcast(value, 0)
+            variable.value.detach().copy_(value)
         _broadcast.add(model)
     _stepping.append(model)
     try:

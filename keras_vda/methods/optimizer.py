@@ -161,17 +161,18 @@ def loss_scaled(optimizer: keras.Optimizer) -> keras.Optimizer:
 def _adjusted(
     pairs: list[tuple[Tensor, keras.Variable]], decay: float, rates: list[float]
 ) -> list[Tensor]:
-    """(gradient + decay × weight) × rate for each pair; on torch, in three calls for all."""
+    """(gradient + decay × weight) × rate for each pair; on torch, in two calls for all."""
     if keras.backend.backend() != "torch" or not pairs:
         decayed = zip((grad + decay * weight for grad, weight in pairs), rates, strict=True)
         return [grad if rate == 1 else grad * rate for grad, rate in decayed]
     import torch
 
     with torch.no_grad():
-        decays = torch._foreach_mul([weight.value for _, weight in pairs], decay)
-        torch._foreach_add_(decays, [grad for grad, _ in pairs])
-        torch._foreach_mul_(decays, rates)
-    return list(decays)
+        weights = [weight.value for _, weight in pairs]
+        sums = torch._foreach_add([grad for grad, _ in pairs], weights, alpha=decay)
+        if set(rates) != {1}:
+            torch._foreach_mul_(sums, rates)
+    return list(sums)
 
 
 def _clipped(grads: list[Tensor], limit: float) -> list[Tensor]:

@@ -76,21 +76,22 @@ def torch_step(model: keras.Model, updates: Updates, record: Record, data: Any) 
     import torch
 
     from keras_vda.distribution import torch_group
-    from keras_vda.networks.torch_resnets import shared_kernels
+    from keras_vda.networks.torch_layout import match_layouts
 
     details, in_group = [], torch_processes() > 1
     if in_group:
         data = keras.tree.map_structure(torch_group.gathered, data, none_is_leaf=False)
     with torch_group.stepping(model) if in_group else nullcontext():
         for objective, weights in updates:
-            with nullcontext() if torch.compiler.is_compiling() else shared_kernels():
-                loss, found = objective(data)
+            loss, found = objective(data)
             model.zero_grad()  # any earlier, and glibc returns the heap to the system at each step
             model.optimizer.scale_loss(loss).backward()
             gradients = [weight.value.grad for weight in weights]
             with torch.no_grad():
                 if in_group:
                     torch_group.average(gradients)
+                if not torch.compiler.is_compiling():
+                    match_layouts(model.optimizer, weights)
                 model.optimizer.apply(gradients, weights)
             details.append(found)
     with torch.no_grad():

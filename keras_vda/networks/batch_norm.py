@@ -13,7 +13,7 @@ from keras import ops
 from keras.layers import BatchNormalization
 
 from keras_vda.common import Array, Tensor
-from keras_vda.networks.graph import layers_of_kind, replaced_call
+from keras_vda.networks.graph import known_layers, layers_of_kind, replaced_call
 
 
 def batch_norms(network: keras.Layer) -> Iterator[keras.Layer]:
@@ -34,7 +34,7 @@ def estimate_statistics(network: keras.Model, batches: Iterable[Array]) -> None:
 
 
 def fused_batch_norm(network: keras.Layer) -> AbstractContextManager[None]:
-    found = () if _compiler_fuses() else batch_norms(network)
+    found = () if _compiler_fuses() else known_layers(network, BatchNormalization)
     return replaced_call([layer for layer in found if is_plain(layer)], _fused_call)
 
 
@@ -74,9 +74,9 @@ def _has_variance(maps: Tensor) -> bool:
 
 
 def update_statistics(layer: keras.Layer, mean: Tensor, unbiased: Tensor, count: Tensor) -> None:
-    variance = unbiased * (count - 1) / count  # as Keras averages it
+    variance = unbiased * ((count - 1) / count)  # as Keras averages it
     for average, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
-        average.assign(average * layer.momentum + value * (1 - layer.momentum))
+        average.assign(average.value * layer.momentum + value * (1 - layer.momentum))
 
 
 def _on_tensorflow(x: Tensor, scale: Tensor, offset: Tensor, epsilon: float) -> tuple[Tensor, ...]:

@@ -4,10 +4,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import keras
 
 from keras_vda.common import Config, Tensor
+
+_found: WeakKeyDictionary[keras.Layer, dict[type, list[ref[keras.Layer]]]] = WeakKeyDictionary()
 
 
 def layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
@@ -16,18 +19,27 @@ def layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
         yield from layers_within(child)
 
 
-def layers_of_kind(part: object, kind: Any, seen: set[int] | None = None) -> Iterator[keras.Layer]:
+def layers_of_kind(part: object, kind: Any) -> Iterator[keras.Layer]:
     """By attributes, since only a model lists its layers."""
-    seen = set() if seen is None else seen
-    if not isinstance(part, keras.Layer | dict | list | tuple) or id(part) in seen:
-        return
-    seen.add(id(part))
-    if isinstance(part, kind):
-        yield part
-        return
-    content = vars(part) if isinstance(part, keras.Layer) else part
-    for child in list(content.values() if isinstance(content, dict) else content):
-        yield from layers_of_kind(child, kind, seen)
+    seen, waiting, holders = set(), [part], (keras.Layer, dict, list, tuple)
+    while waiting:
+        if id(part := waiting.pop()) in seen:
+            continue
+        seen.add(id(part))
+        if isinstance(part, kind):
+            yield part
+            continue
+        content: Any = vars(part) if isinstance(part, keras.Layer) else part
+        children = list(content.values() if isinstance(content, dict) else content)
+        waiting += [x for x in reversed(children) if isinstance(x, holders) and x not in ({}, [])]
+
+
+def known_layers(network: keras.Layer, kind: type) -> list[keras.Layer]:
+    """`layers_of_kind` as it first was. Walking a ResNet at every pass would cost 2 % of a step."""
+    by_kind = _found.setdefault(network, {})
+    if kind not in by_kind:
+        by_kind[kind] = list(map(ref, layers_of_kind(network, kind)))
+    return [layer for each in by_kind[kind] if (layer := each()) is not None]
 
 
 @contextmanager

@@ -11,11 +11,11 @@ from keras import ops
 from keras.layers import Dense
 
 from keras_vda.common import Tensor
-from keras_vda.networks.graph import layers_of_kind, replaced_call
+from keras_vda.networks.graph import known_layers, replaced_call
 
 
 def fused_dense(network: keras.Layer) -> AbstractContextManager[None]:
-    found = () if torch.compiler.is_compiling() else layers_of_kind(network, Dense)
+    found = () if torch.compiler.is_compiling() else known_layers(network, Dense)
     plain = [x for x in found if type(x) is Dense and x.use_bias and "call" not in vars(x)]
     return replaced_call(plain, _fused_call)
 

@@ -7,7 +7,6 @@ output until the model returns. Here activations stay channels-last, and go as s
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,11 +18,10 @@ from torch.nn import functional
 from keras_vda.common import Tensor
 from keras_vda.networks.batch_norm import is_plain, update_statistics
 from keras_vda.networks.graph import layers_within
+from keras_vda.networks.torch_layout import store_by_filter
 
 Sides = tuple[int, int]
 SMALL_MAP = 64  # positions
-
-_shared: ContextVar[dict[Tensor, Tensor] | None] = ContextVar("shared", default=None)
 
 
 class Step(NamedTuple):
@@ -57,16 +55,6 @@ def native_resnets(network: keras.Layer) -> Iterator[None]:
     finally:
         for model in switched:
             vars(model).pop("call", None)  # another thread that predicts may have been first
-
-
-@contextmanager
-def shared_kernels() -> Iterator[None]:
-    """For passes that have one gradient: each kernel is copied to torch's layout only once."""
-    token = _shared.set({})
-    try:
-        yield
-    finally:
-        _shared.reset(token)
 
 
 def _steps_of(model: keras.Layer) -> list[Step]:
@@ -165,6 +153,8 @@ def _by_keras(step: Step, training: bool | None, *inputs: Tensor) -> Tensor:
 def _convolve(step: Step, training: bool | None, x: Tensor) -> Tensor:
     layer, norm = step.layer, step.norm
     kernel = ops.convert_to_tensor(layer.kernel)
+    if isinstance(kernel, torch.nn.Parameter) and kernel.requires_grad and torch.is_grad_enabled():
+        store_by_filter(kernel)
     bias = ops.convert_to_tensor(layer.bias) if layer.use_bias else None
     if norm and not (training and norm.trainable):  # scaling the kernel saves a pass over the maps
         scale = norm.gamma.value * torch.rsqrt(norm.moving_variance.value + norm.epsilon)
@@ -180,18 +170,9 @@ def _convolve(step: Step, training: bool | None, x: Tensor) -> Tensor:
         patches = _patches(x.permute(0, 2, 3, 1), layer.kernel_size, layer.strides, padding)
         x = functional.linear(patches, kernel.flatten(0, 2).T, bias).permute(0, 3, 1, 2)
     else:
-        kernel = _in_torch_layout(kernel)
+        kernel = kernel.permute(3, 2, 0, 1)
         x = functional.conv2d(x, kernel, bias, layer.strides, padding, groups=layer.groups)
     return _normalize(step._replace(layer=norm), training, x) if norm else x
-
-
-def _in_torch_layout(kernel: Tensor) -> Tensor:
-    shared, view = _shared.get(), kernel.permute(3, 2, 0, 1)
-    if shared is None or not (isinstance(kernel, torch.nn.Parameter) and torch.is_grad_enabled()):
-        return view
-    if kernel not in shared:
-        shared[kernel] = view.contiguous(memory_format=torch.channels_last)
-    return shared[kernel]
 
 
 def _patches(x: Tensor, size: Sides, strides: Sides, padding: list[int]) -> Tensor:

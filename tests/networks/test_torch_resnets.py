@@ -69,6 +69,19 @@ def test_training_and_prediction_agree(policy, atol, convolutions, monkeypatch):
     np.testing.assert_allclose(logits, expected, atol=10 * atol)
 
 
+def test_kernels_and_their_moments_are_stored_by_filter_and_load_as_they_were(tmp_path):
+    model, batches = vda.MCC(classifier(resnet())), vda.pair((SOURCE, [0, 1, 2, 0]), TARGET, 4)
+    model.compile("adam")
+    model.fit(batches, epochs=2, verbose=0)
+    stored = [v.value for v in model.variables + model.optimizer.variables if v.ndim == 4]
+    assert len(stored) == 3 * 4 and all(x.permute(3, 0, 1, 2).is_contiguous() for x in stored)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    for each in (model, loaded):
+        each.fit(batches, epochs=2, verbose=0)
+    assert_same_weights(model, loaded)
+
+
 def used_elsewhere_first():
     layer = layers.Conv2D(4, 1)
     layer(keras.Input((5, 4, 4)))
