@@ -48,7 +48,10 @@ def arithmetic() -> str | None:
 
 def images_at_once() -> int:
     """How many images a backbone is given when it only predicts."""
-    return 64 if has_accelerator() else 16
+    if has_accelerator():
+        return 64
+    # No compiler frees a transformer's stage outputs on torch, where they also fragment the heap.
+    return 8 if keras.backend.backend() == "torch" else 16
 
 
 def operations_per_second() -> float:
