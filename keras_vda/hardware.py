@@ -1,7 +1,9 @@
 """What the backend computes on, and the precision and batch size that suit it."""
 
+import ctypes
 import gc
 import os
+import platform
 import timeit
 from functools import cache
 from typing import NamedTuple
@@ -84,6 +86,12 @@ def release_gpu_memory() -> None:
 
         gc.collect()
         torch.cuda.empty_cache()
+
+
+def release_freed_memory() -> None:
+    """Building a network leaves holes in glibc's heap, which are too small for its activations."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _placement() -> str:

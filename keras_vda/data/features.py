@@ -16,7 +16,7 @@ from keras_vda.data.threads import one_ahead
 from keras_vda.data.vectors import VectorFile
 from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
-from keras_vda.hardware import arithmetic, images_at_once
+from keras_vda.hardware import arithmetic, images_at_once, release_freed_memory
 from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.surgery import clone, config_without, without_names
 
@@ -45,6 +45,7 @@ class FeatureCache:
         self.computed = 0
         self._held: dict[bytes, Array] = {}
         self._vectors = VectorFile(self.file, self.width)
+        release_freed_memory()
 
     def fill(
         self,

@@ -16,6 +16,7 @@ from keras_vda.data.plain import in_order, is_pair
 from keras_vda.distribution.feeding import distributed_input
 from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError
+from keras_vda.hardware import release_freed_memory
 from keras_vda.methods.feed import Feed
 from keras_vda.networks.signature import declared_inputs
 
@@ -99,6 +100,7 @@ class PairedModel(keras.Model):
                 self._build_training_state(*pairs.at_step(0)[:2])
         options["steps_per_epoch"] = options.get("steps_per_epoch") or len(pairs)
         options["shuffle"] = False  # the pair does its own
+        release_freed_memory()
         feed = Feed(self, pairs, options)
         with distributed_input(feed.batches, pairs.batch_size, strategy) as data:
             return super().fit(data, **feed.options)

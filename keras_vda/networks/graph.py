@@ -10,7 +10,7 @@ import keras
 
 from keras_vda.common import Config, Tensor
 
-_found: WeakKeyDictionary[keras.Layer, dict[type, list[ref[keras.Layer]]]] = WeakKeyDictionary()
+_found: WeakKeyDictionary[keras.Layer, dict[Any, list[ref[keras.Layer]]]] = WeakKeyDictionary()
 
 
 def layers_within(layer: keras.Layer) -> Iterator[keras.Layer]:
@@ -34,7 +34,7 @@ def layers_of_kind(part: object, kind: Any) -> Iterator[keras.Layer]:
         waiting += [x for x in reversed(children) if isinstance(x, holders) and x not in ({}, [])]
 
 
-def known_layers(network: keras.Layer, kind: type) -> list[keras.Layer]:
+def known_layers(network: keras.Layer, kind: Any) -> list[keras.Layer]:
     """`layers_of_kind` as it first was. Walking a ResNet at every pass would cost 2 % of a step."""
     by_kind = _found.setdefault(network, {})
     if kind not in by_kind:

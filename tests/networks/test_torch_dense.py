@@ -46,3 +46,28 @@ def test_values_and_gradients_agree(kind, options, dtype):
         assert ("call" in vars(layer)) == (kind is layers.Dense and layer.use_bias)
         torch.testing.assert_close(results(), expected)
     assert "call" not in vars(layer)
+
+
+@pytest.mark.parametrize("tokens", [3, 130])
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_attention_and_many_rows_agree(tokens, use_bias):
+    import torch
+
+    keras.utils.set_random_seed(0)
+    pixels = keras.Input((tokens, 1, 5))
+    x = layers.Dense(4, "gelu", bias_initializer="normal")(layers.Reshape((tokens, 5))(pixels))
+    attention = layers.MultiHeadAttention(2, 3, use_bias=use_bias, bias_initializer="normal")
+    model = keras.Model(pixels, attention(x, x))
+    x = torch.randn(2, tokens, 1, 5)
+
+    def results():
+        y = model(x)
+        gradients = torch.autograd.grad(y.square().mean(), [w.value for w in model.weights])
+        with torch.no_grad():
+            return model(x), y, *gradients
+
+    expected = results()
+    with fast_kernels(model, x, training=False):
+        for projection in (attention.query_dense, attention.output_dense):
+            assert ("call" in vars(projection)) == use_bias
+        torch.testing.assert_close(results(), expected)
