@@ -94,9 +94,11 @@ class Method(PairedModel):
         """The networks that are trained."""
         return [self.network]
 
-    @property
     def ensemble(self) -> list[keras.Model]:
-        """The networks whose probabilities are averaged in a prediction. One may be repeated."""
+        """The networks whose probabilities are averaged in a prediction. One may be repeated.
+
+        Not a property, or Keras would file the networks' weights under it, in its order.
+        """
         return self.networks
 
     def default_optimizer(self) -> keras.Optimizer:
@@ -167,9 +169,9 @@ class Method(PairedModel):
             inputs = source_of(inputs)
             votes = [
                 count * ops.softmax(self.readout(network).logits(inputs, training))
-                for network, count in Counter(self.ensemble).items()
+                for network, count in Counter(self.ensemble()).items()
             ]
-            return self._as_network(sum(votes) / len(self.ensemble))
+            return self._as_network(sum(votes) / len(self.ensemble()))
         # Within one call, Keras keeps what every pass contributes through `add_loss`.
         batch = Batch(inputs["source"], labels, inputs["target"], weights)
         return self._terms_of(update, batch, defer)

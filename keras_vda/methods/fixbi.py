@@ -162,7 +162,6 @@ class FixBi(Method):
         """The source-dominant and the target-dominant network."""
         return [self.network, self.peer]
 
-    @property
     def ensemble(self) -> list[keras.Model]:
         if self.predict_with in SIDES:
             return [self.networks[SIDES.index(self.predict_with)]]
@@ -186,21 +185,25 @@ class FixBi(Method):
             self._start_readout = Readout(self._hidden.start, source_of(input_shape))
             if self.baseline is None:
                 self._start_weights = self._hidden.start.weights
+            for i, weight in enumerate(self._start_weights):  # `tf.train.Checkpoint` skips lists
+                setattr(self, f"_start_{i}", weight)
         super().build(input_shape)
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        for i, weight in enumerate(self._start_weights):
+        for i, weight in enumerate(self._start_weights if self.predict_with == "all" else []):
             store[f"start_{i}"] = weight.numpy()
 
     def load_own_variables(self, store: Any) -> None:
         """Weights that were saved without the starting model predict without it."""
         super().load_own_variables(store)
-        if "start_0" in list(store.keys()):
-            for i, weight in enumerate(self._start_weights):
-                weight.assign(np.asarray(store[f"start_{i}"]))
-        elif self._start_weights:
-            self.predict_with = "ensemble"
+        if not self._start_weights:
+            return
+        has_start = "start_0" in list(store.keys())
+        for i, weight in enumerate(self._start_weights if has_start else []):
+            weight.assign(np.asarray(store[f"start_{i}"]))
+        if has_start != (self.predict_with == "all"):
+            self.predict_with = "all" if has_start else "ensemble"
             self.predict_function = self.test_function = None
 
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:

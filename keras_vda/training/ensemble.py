@@ -30,7 +30,7 @@ def members_of(method: Method, frozen_backbone: keras.Model) -> list[Member]:
         Member(net.backbone, net.head)
         if isinstance(net, Classifier)
         else Member(frozen_backbone, net)
-        for net in method.ensemble
+        for net in method.ensemble()
     ]
 
 

@@ -137,17 +137,47 @@ def test_on_images_the_start_has_half_of_the_vote_through_save_and_load(preset, 
         np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
 
 
-def test_weights_saved_without_the_start_predict_as_they_did(tmp_path):
-    network, inputs, _ = on_images(np.eye(3))
-    saved, x = vda.FixBi(network, predict_with="ensemble"), inputs["source"]
-    expected = saved.predict(x, verbose=0)
+def untrained_on_images(predict_with=None, seed=0):
+    kernels = np.random.default_rng(seed).normal(size=(3, 3, 3))
+    network, inputs, _ = on_images(kernels[0])
+    model = vda.FixBi(network, predict_with=predict_with)
+    for each, kernel in zip(model.networks, kernels[1:], strict=True):
+        each.set_weights([kernel])
+    return model, model.predict(inputs["source"], verbose=0)
+
+
+def test_loaded_weights_predict_with_their_start_only_if_they_had_one(tmp_path):
+    x, file = on_images(np.eye(3))[1]["source"], tmp_path / "model.weights.h5"
+    model, _ = untrained_on_images(seed=1)
+    for predict_with in ("ensemble", "all"):
+        saved, expected = untrained_on_images(predict_with)
+        saved.save_weights(file)
+        model.load_weights(file)
+        model.save_weights(file)
+        model.save(tmp_path / "model.keras")
+        again, _ = untrained_on_images(seed=2)
+        again.load_weights(file)
+        for each in (model, again, keras.saving.load_model(tmp_path / "model.keras")):
+            np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(("saved_with", "loaded_with"), [("all", "td"), ("td", "sd")])
+def test_weights_load_whatever_predicts(saved_with, loaded_with, tmp_path):
+    saved, model = untrained_on_images(saved_with)[0], untrained_on_images(loaded_with, 1)[0]
     saved.save_weights(tmp_path / "model.weights.h5")
-    model = vda.FixBi(on_images(np.ones((3, 3)))[0])
-    model.predict(x, verbose=0)
     model.load_weights(tmp_path / "model.weights.h5")
-    model.save(tmp_path / "model.keras")
-    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
-        np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
+    for first, second in zip(saved.networks, model.networks, strict=True):
+        assert_same_weights(first, second)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="they are TensorFlow's")
+def test_tensorflow_s_checkpoints_hold_the_start(tmp_path):
+    import tensorflow as tf
+
+    (saved, expected), (model, _) = untrained_on_images(), untrained_on_images(seed=1)
+    tf.train.Checkpoint(model).read(tf.train.Checkpoint(saved).write(str(tmp_path / "checkpoint")))
+    x = on_images(np.eye(3))[1]["source"]
+    np.testing.assert_allclose(model.predict(x, verbose=0), expected, atol=1e-6)
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only it traces twice")
