@@ -84,7 +84,7 @@ class LabelFreeScores(keras.callbacks.Callback):
 
     def _evidence(self, model: keras.Model) -> Evidence:
         shape = keras.tree.map_structure(np.shape, self.target.take(np.array([0]), (0,))[0])
-        networks = getattr(model, "ensemble", [model])
+        networks = model.ensemble() if hasattr(model, "ensemble") else [model]
         taps = [Readout(net, shape, with_features=True).features_and_logits for net in networks]
 
         def observe(batch: Any) -> Observation:

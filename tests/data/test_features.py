@@ -11,6 +11,7 @@ from keras_vda.data.domains import checked, read_domain
 from keras_vda.data.features import FILL_ATTEMPTS, FeatureCache
 from keras_vda.data.vectors import VectorFile
 from keras_vda.data.views import load_pixels
+from keras_vda.hardware import images_at_once
 from keras_vda.networks import load_backbone
 from keras_vda.networks.surgery import clone
 from tests.samples import tiny_backbone, write_domain
@@ -63,7 +64,7 @@ def test_an_interruption_keeps_the_finished_batches(backbone, photos):
 
     with pytest.raises(KeyboardInterrupt):
         extract(backbone, photos, on_progress=interrupt)
-    assert extract(backbone, photos) == 36 - 16
+    assert extract(backbone, photos) == 36 - images_at_once()
 
 
 def test_two_runs_at_once(backbone, photos):
