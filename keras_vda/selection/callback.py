@@ -85,11 +85,12 @@ class LabelFreeScores(keras.callbacks.Callback):
     def _evidence(self, model: keras.Model) -> Evidence:
         shape = keras.tree.map_structure(np.shape, self.target.take(np.array([0]), (0,))[0])
         networks = model.ensemble() if hasattr(model, "ensemble") else [model]
-        taps = [Readout(net, shape, with_features=True).features_and_logits for net in networks]
+        taps = {net: Readout(net, shape, with_features=True) for net in dict.fromkeys(networks)}
 
         def observe(batch: Any) -> Observation:
             batch = keras.tree.map_structure(_as_tensor, batch)
-            features, logits = zip(*(tap(batch, False) for tap in taps), strict=True)
+            found = {net: tap.features_and_logits(batch, False) for net, tap in taps.items()}
+            features, logits = zip(*map(found.__getitem__, networks), strict=True)
             votes = [ops.softmax(each) for each in logits]
             flat = ops.reshape(features[0], (len(votes[0]), -1))
             return Observation(*map(ops.convert_to_numpy, (sum(votes) / len(votes), flat)))

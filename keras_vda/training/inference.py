@@ -63,10 +63,13 @@ class Predictor:
             return FileTable(images.paths, labels, plan.image_size, plan.view)
 
         def observe(batch: Array) -> Observation:
-            each = [
-                _through(head, batch if trained.frozen else self.extractor.of_pixels(body, batch))
-                for body, head in trained.members
-            ]
+            by_head = {
+                head: _through(
+                    head, batch if trained.frozen else self.extractor.of_pixels(body, batch)
+                )
+                for body, head in dict.fromkeys(trained.members)
+            }
+            each = [by_head[head] for _, head in trained.members]
             return Observation(np.mean([one.probabilities for one in each], 0), each[0].features)
 
         source = held_out = None
