@@ -147,7 +147,7 @@ class FixBi(Method):
             start.trainable = False
         self.baseline = start if self.pseudo_labels == "baseline" else None
         # Hidden from Keras, which would refuse every weights file that lacks this network.
-        self._hidden = SimpleNamespace(start=start)
+        self._hidden = SimpleNamespace(start=start, may_vote=predict_with == "all")
         self._start_weights: list[keras.Variable] = []
         self.mixups = [losses.FixedRatioMixup(ratio) for ratio in (source_ratio, target_ratio)]
         self.penalties = [losses.SelfPenalization(initial_temperature, self.average) for _ in SIDES]
@@ -191,19 +191,21 @@ class FixBi(Method):
 
     def save_own_variables(self, store: Any) -> None:
         super().save_own_variables(store)
-        for i, weight in enumerate(self._start_weights if self.predict_with == "all" else []):
-            store[f"start_{i}"] = weight.numpy()
+        if self.predict_with == "all":
+            store["start_votes"] = np.array(True)  # Keras itself saves a `baseline`'s weights
+            for i, weight in enumerate(self._start_weights):
+                store[f"start_{i}"] = weight.numpy()
 
     def load_own_variables(self, store: Any) -> None:
-        """Weights that were saved without the starting model predict without it."""
+        """Weights that were saved without the starting model's vote predict without it."""
         super().load_own_variables(store)
-        if not self._start_weights:
+        if not self._hidden.may_vote:
             return
-        has_start = "start_0" in list(store.keys())
-        for i, weight in enumerate(self._start_weights if has_start else []):
+        voted = any(key.startswith("start_") for key in list(store.keys()))
+        for i, weight in enumerate(self._start_weights if voted else []):
             weight.assign(np.asarray(store[f"start_{i}"]))
-        if has_start != (self.predict_with == "all"):
-            self.predict_with = "all" if has_start else "ensemble"
+        if voted != (self.predict_with == "all"):
+            self.predict_with = "all" if voted else "ensemble"
             self.predict_function = self.test_function = None
 
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:

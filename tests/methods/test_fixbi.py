@@ -137,25 +137,26 @@ def test_on_images_the_start_has_half_of_the_vote_through_save_and_load(preset, 
         np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
 
 
-def untrained_on_images(predict_with=None, seed=0):
+def untrained_on_images(predict_with=None, seed=0, preset="official"):
     kernels = np.random.default_rng(seed).normal(size=(3, 3, 3))
     network, inputs, _ = on_images(kernels[0])
-    model = vda.FixBi(network, predict_with=predict_with)
+    model = vda.FixBi(network, predict_with=predict_with, preset=preset)
     for each, kernel in zip(model.networks, kernels[1:], strict=True):
         each.set_weights([kernel])
     return model, model.predict(inputs["source"], verbose=0)
 
 
-def test_loaded_weights_predict_with_their_start_only_if_they_had_one(tmp_path):
+@pytest.mark.parametrize("preset", ["official", "paper"])
+def test_the_start_votes_in_loaded_weights_only_if_it_did_when_they_were_saved(preset, tmp_path):
     x, file = on_images(np.eye(3))[1]["source"], tmp_path / "model.weights.h5"
-    model, _ = untrained_on_images(seed=1)
+    model, _ = untrained_on_images(seed=1, preset=preset)
     for predict_with in ("ensemble", "all"):
-        saved, expected = untrained_on_images(predict_with)
+        saved, expected = untrained_on_images(predict_with, preset=preset)
         saved.save_weights(file)
         model.load_weights(file)
         model.save_weights(file)
         model.save(tmp_path / "model.keras")
-        again, _ = untrained_on_images(seed=2)
+        again, _ = untrained_on_images(seed=2, preset=preset)
         again.load_weights(file)
         for each in (model, again, keras.saving.load_model(tmp_path / "model.keras")):
             np.testing.assert_allclose(each.predict(x, verbose=0), expected, atol=1e-6)
