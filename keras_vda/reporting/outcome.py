@@ -227,7 +227,7 @@ class Outcome:
             remedy = "another --backbone" if self.decision else "a lower --learning-rate"
             return [
                 f"The model may have collapsed: {collapse}. Unless the target really is that "
-                f"narrow, try {remedy}, or --recipe finetune."
+                f"narrow, try {remedy}."
             ]
         if (spread := self._spread()) and self._verdict()["result"] != "helped":
             return [
