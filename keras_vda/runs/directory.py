@@ -82,7 +82,7 @@ class RunDirectory(OwnedDirectory):
                 changes.insert(0, READ_DIFFERENTLY)
             raise InputError(
                 f"{self.path} holds a run with other settings or data:\n  "
-                + "\n  ".join(changes[:12])
+                + listed(changes)
                 + "\nChoose another --out, or add --overwrite to replace that run. To go on with "
                 + f"it as it began, give --config {self.config} and this --out alone."
             )
@@ -166,6 +166,11 @@ def differences(stored: Config, wanted: Config, ignored: tuple[str, ...]) -> lis
         for key in before | now
         if before.get(key) != now.get(key)
     ]
+
+
+def listed(changes: list[str], most: int = 12) -> str:
+    rest = [f"and {len(changes) - most} more"] if len(changes) > most else []
+    return "\n  ".join(changes[:most] + rest)
 
 
 def _flattened(config: Config, ignored: tuple[str, ...], prefix: str = "") -> Config:

@@ -14,6 +14,7 @@ from keras_vda.runs.directory import (
     NEVER_COMPARED,
     RunDirectory,
     differences,
+    listed,
     read_json,
     read_versioned,
 )
@@ -74,7 +75,7 @@ class SearchDirectory(OwnedDirectory):
         if changes := differences(stored, config, tuple(ignored)):
             raise InputError(
                 f"{self.path} holds a search with other settings or data:\n  "
-                + "\n  ".join(changes[:12])
+                + listed(changes)
                 + "\nChoose another --out, or add --overwrite to replace that search."
             )
         return True

@@ -12,7 +12,7 @@ from keras_tuner.engine.trial import Trial
 from keras_vda.common import Config
 from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import replacing, write_json
-from keras_vda.runs.directory import differences, read_json
+from keras_vda.runs.directory import differences, listed, read_json
 from keras_vda.runs.experiment import plain
 from keras_vda.search.oracles import IS_DEFAULTS, ORACLES, GridOracle
 from keras_vda.search.spaces import declare
@@ -123,6 +123,4 @@ class Tuner(keras_tuner.engine.base_tuner.BaseTuner):
         if not file.exists():
             write_json(file, plain(identity))
         elif changes := differences(read_json(file), plain(identity), ()):
-            raise InputError(
-                f"{self.directory} holds another search:\n  " + "\n  ".join(changes[:12])
-            )
+            raise InputError(f"{self.directory} holds another search:\n  " + listed(changes))

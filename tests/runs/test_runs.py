@@ -13,7 +13,7 @@ import keras_vda as vda
 from keras_vda.data.domains import read_domain
 from keras_vda.data.images import read_image
 from keras_vda.data.views import load_pixels
-from keras_vda.runs.directory import RunDirectory
+from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
 from keras_vda.training.ensemble import members_in
 from tests import reference
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
@@ -79,6 +79,14 @@ def test_target_labels_and_file_formats_change_no_weight(method, train, studio, 
     assert flat.metrics["target_accuracy"] is flat.metrics["source_only_accuracy"] is None
     assert flat.metrics["target_val"]["accuracy"] == labelled.metrics["target_accuracy"]
     assert str(tmp_path / "flat" / "broken.jpg") in flat.metrics["warnings"][0]
+
+
+def test_a_refusal_counts_the_differences_that_it_does_not_list(tmp_path):
+    directory, names = RunDirectory(tmp_path), "abcdefghijklmno"
+    stored = {"format_version": FORMAT_VERSION, "method": "mcc"}
+    directory.config.write_text(json.dumps(stored | dict.fromkeys(names, 0)))
+    with pytest.raises(vda.InputError, match=r"l: 0 there, 1 now\n  and 3 more\n"):
+        directory.holds(directory.read_config() | dict.fromkeys(names, 1), overwrite=False)
 
 
 @once
