@@ -110,7 +110,7 @@ def _still_valid(config: Values, flags: Values) -> Values:
     if config.get("task") and {"source", "target", "open_split"} & flags.keys():
         dropped += ("closed_set",)  # it came with the task
     if {"task", "target"} & flags.keys():
-        dropped += ("target_val", "target_labels")
+        dropped += ("target_val", "target_labels", "target_shares")
     return {key: value for key, value in config.items() if key not in dropped}
 
 

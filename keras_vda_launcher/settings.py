@@ -20,6 +20,7 @@ from keras_vda_launcher.fields import (
     NonNegative,
     Positive,
 )
+from keras_vda_launcher.shares import stated_shares
 from keras_vda_launcher.spaces import Space
 
 # What `config.json` records besides settings.
@@ -72,6 +73,13 @@ class DataSettings(Group, frozen=True):
             "DOMAIN",
             movable=True,
             is_path=True,
+        ),
+    ] = []
+    target_shares: Annotated[
+        Annotated[list[str], BeforeValidator(stated_shares)],
+        About(
+            "Roughly how much of the target a class is, such as intact=95%. Repeatable. Or: even.",
+            "CLASS=SHARE",
         ),
     ] = []
     class_names: Annotated[
@@ -325,7 +333,7 @@ class _Subset(Settings, frozen=True):
 
 class AdaptSettings(_Subset, frozen=True):
     TAKES = (
-        *("target", "target_val", "target_labels", "root", "strict"),
+        *("target", "target_val", "target_labels", "target_shares", "root", "strict"),
         *("closed_set", "seed", "steps", *OutputSettings.about()),
     )
 

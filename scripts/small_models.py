@@ -50,7 +50,7 @@ class Fold:
 
     def __init__(self, case: Case, data_dir: Path, folder: Path, seed: int) -> None:
         self.folder, self.seed = folder, seed
-        source, target = case.listings(data_dir, None)  # by class, and shuffled within each
+        source, target = case.listings(data_dir, None, 0)  # by class, and shuffled within each
         self.unseen = target[seed::FOLDS]
         seen = [(path, "") for row, (path, _) in enumerate(target) if row % FOLDS != seed]
         for name, rows in {"source": source, "seen": seen, "unseen": self.unseen}.items():

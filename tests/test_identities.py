@@ -19,9 +19,10 @@ PIXELS = (np.arange(12 * 8 * 8 * 3).reshape(12, 8, 8, 3) * 7 % 251).astype("uint
 DOMAINS = {"source": (PIXELS[:6], np.arange(6) % 2), "target": PIXELS[6:]}
 CASES = {
     "auto": {"method": "auto", "recipe": "fast", "backbone": "dinov2-small"},
-    "mcc": {"method": "mcc", "recipe": "fast", "temperature": 3.0, "seed": 1},
+    "mcc": {"method": "mcc", "recipe": "fast", "temperature": 3.0, "seed": 1, "select": None},
     "fixbi": {"method": "fixbi", "recipe": "paper"},
-    "finetune": {"method": "dann+mcc", "recipe": "finetune", "precision": "bfloat16"},
+    "finetune": {"method": "dann+mcc", "recipe": "finetune", "precision": "bfloat16"}
+    | {"select": None, "weight": 1.0, "stages": {"dann+mcc-head": {"select": None}}},
 }
 CHECKPOINTS = {
     "auto": ["source-only-f4c215132e39720c.npz", "auto-e11f60b5122f3078.npz"],

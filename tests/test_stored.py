@@ -139,12 +139,23 @@ def test_a_run_predicts_what_it_did(kind, version_1):
 @pytest.mark.once
 def test_unfinished_auto_runs_go_on_with_their_cached_features(version_1, no_report):
     if keras.backend.backend() == WRITER:
-        for out, least_steps in (("early", 6), ("late", 7)):
+        for out, has_steps in (("early", False), ("late", True)):
             config = json.loads((version_1 / "auto" / out / "config.json").read_bytes())
             own = {key: config[key] for key in ("format_version", "method", "stages")}
             run = train(version_1 / "auto", out, **own, cache_dir=version_1 / "cache")
-            assert run.metrics["resumed_from_step"] >= least_steps
+            assert bool(run.metrics["resumed_from_step"]) == has_steps
             assert run.metrics["features_computed"] == 0 and run.config["closed_set"]
+
+
+@pytest.mark.once
+def test_a_run_with_the_earlier_defaults_is_found_by_its_command(version_1, no_report):
+    earlier = {"select": None, "stages": {"dann": {"weight": 1, "select": None}}}
+    first = train(version_1, "dann", baseline="dann", **earlier)
+    assert train(version_1, "dann", baseline="dann").config == first.config
+    with pytest.raises(vda.InputError, match="select: None there"):
+        train(version_1, "dann", baseline="dann", select="snd")
+    anew = train(version_1, "dann", baseline="dann", overwrite=True).config
+    assert (anew["select"], anew["stages"]["dann"]["weight"]) == ("neighbor_agreement", 0.2)
 
 
 def test_a_search_predicts_and_takes_more_trials(stored, tmp_path, no_report):

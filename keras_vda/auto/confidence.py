@@ -5,90 +5,134 @@ from importlib import resources
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, softmax
-from scipy.stats import norm
+from scipy.special import softmax
+from sklearn.preprocessing import normalize
 
-from keras_vda.auto.labelling import Labelling
+from keras_vda.auto.labelling import Labeller, Labelling
+from keras_vda.auto.shares import concentration
 from keras_vda.common import Array
+from keras_vda.selection.collapse import class_shares
 
-COVERAGE = 0.8  # of the estimate's range, as `metrics.json` promises
+COVERAGE = 0.8  # of the ranges, as `metrics.json` promises
 FITTED = resources.files("keras_vda.auto") / "calibration.json"
+FEW_IMAGES = 50  # with so many, sampling adds as much error as the estimate has of its own
+# Between these multiples of the limit, open and closed targets of the study overlap.
+BORDERLINE = 0.5, 1.25
 
 
 class Calibration(NamedTuple):
     """All the fitted numbers, for one backbone. `scripts/auto_accuracy.py --fit` writes them.
 
     Attributes:
-        novelty_limit: The target's mean novelty from which it is searched for foreign images.
+        novelty: The coefficients of a logistic regression from `novelty` to being foreign.
+        foreign_limit: The expected share of foreign images from which any are rejected.
         coefficients: Of a logistic regression from `evidence` to being right.
-        limit_spread: The largest factor by which the limit moves when a collection is left out.
-        error: The estimate's, at `COVERAGE`, on the arcsine scale. None if it was never measured.
+        errors: The estimate's, below and above, on the arcsine scale. None if never measured.
+        share_error: That of a class's share, for each unit of the estimated error rate.
     """
 
-    novelty_limit: float
+    novelty: list[float]
+    foreign_limit: float
     coefficients: list[float]
-    limit_spread: float
-    error: float | None
+    errors: list[float] | None
+    share_error: float
 
     @classmethod
     def of(cls, backbone: str) -> Self:
-        """One that has none gets the most cautious limit, the mean coefficients and no error."""
+        """One that has none gets the most cautious limit, the mean coefficients and no errors."""
         fitted = {name: cls(**own) for name, own in json.loads(FITTED.read_bytes()).items()}
-        limits, coefficients, spreads, _ = zip(*fitted.values(), strict=True)
-        mean = np.mean(coefficients, axis=0).tolist()
-        return fitted.get(backbone, cls(max(limits), mean, max(spreads), None))
+        novelty, limits, coefficients, _, share_errors = zip(*fitted.values(), strict=True)
+        first, second = (np.mean(each, axis=0).tolist() for each in (novelty, coefficients))
+        return fitted.get(backbone, cls(first, max(limits), second, None, max(share_errors)))
 
     def unchecked(self) -> Self:
-        """For a run unlike those on which the error was measured."""
-        return self._replace(error=None)
+        """For a run unlike those on which the errors were measured."""
+        return self._replace(errors=None)
 
-    def is_borderline(self, novelty: float) -> bool:
-        """Whether a fit to other collections might have put the limit on its other side."""
-        return 1 / self.limit_spread < novelty / self.novelty_limit < self.limit_spread
-
-    def chances(self, labelling: Labelling) -> Array:
-        return expit(evidence(labelling) @ self.coefficients)
+    def is_borderline(self, sign: float) -> bool:
+        return BORDERLINE[0] < sign / self.foreign_limit < BORDERLINE[1]
 
     def interval(self, estimate: float, images: int) -> tuple[float, float]:
-        """The arcsine of a share's root has the same sampling error at any share."""
-        if self.error is None:
+        if self.errors is None:
             return 0.0, 1.0
-        width = np.hypot(self.error, norm.ppf((1 + COVERAGE) / 2) / (2 * np.sqrt(images)))
-        ends = (np.arcsin(np.sqrt(estimate)) + np.array([-width, width])).clip(0, np.pi / 2)
-        low, high = np.sin(ends) ** 2
+        low, high = _moved(np.array(estimate), np.array(self.errors) * error_scale(images))
         return float(low), float(high)
 
+    def share_intervals(self, shares: Array, estimate: float) -> Array:
+        width = self.share_error * (1 - estimate)
+        return _moved(share_hull(shares, estimate), np.array([[-width], [width]]))
 
-def evidence(labelling: Labelling) -> Array:
+
+def error_scale(images: int) -> float:
+    return float(np.sqrt(1 + FEW_IMAGES / images))
+
+
+def share_hull(shares: Array, estimate: float) -> Array:
+    """From the labels' shares to those that remain if the wrong labels belong to all alike."""
+    return np.sort([shares, estimate * shares + (1 - estimate) / len(shares)], axis=0)
+
+
+def arcsine(shares: Array) -> Array:
+    """On this scale, a share has the same sampling error whatever its size."""
+    return np.arcsin(np.sqrt(np.clip(shares, 0, 1)))
+
+
+def _moved(shares: Array, by: Array) -> Array:
+    return np.sin((arcsine(shares) + by).clip(0, np.pi / 2)) ** 2
+
+
+def evidence(labeller: Labeller, labelling: Labelling, foreign_chances: Array, given: int) -> Array:
     """For each image, what speaks for its label. Known and foreign images use other columns.
 
-    Self-training makes any label look sure. So a known image is also judged by how far the
-    source's classifier backs the labels of the target as a whole.
+    Self-training makes any label look sure. So a known image is mostly judged by how far the
+    mixture and the unadapted classifier back the labels of the target as a whole.
+
+    Args:
+        given: How many labels the user has given.
     """
-    classes = labelling.aligned.shape[1]
-    # With labels for them, foreign images are a class like any other.
-    foreign = labelling.foreign & (labelling.logits.shape[1] > classes)
-    labels, ones = labelling.logits[:, :classes].argmax(axis=1), np.ones(len(foreign))
-    margin = np.log1p(_margins(labelling.logits[:, :classes], labels))
-    backing = np.arcsinh(_margins(labelling.aligned, labels))[~foreign].mean()
-    known = np.column_stack([margin, backing * ones, ones]) * ~foreign[:, None]
-    return np.hstack([known, np.column_stack([labelling.scores.novelty, ones]) * foreign[:, None]])
+    problem, posterior = labeller.problem, labelling.posterior
+    classes, known = problem.num_classes, ~labelling.foreign
+    labels, rows = labelling.logits[:, :classes].argmax(axis=1), np.arange(len(known))
+    among = known if known.any() else ~known
+    shares = class_shares(labelling.logits[among, :classes])
+    margins = np.ptp(np.sort(labelling.logits[:, :classes], axis=1)[:, -2:], axis=1)
+    by_mixture = _log_odds(posterior.weights @ posterior.memberships[:, rows, labels])
+    by_source = _log_odds(softmax(labeller.logits / labeller.noise, axis=1)[rows, labels])
+
+    # Ruined images fall into one class too. Unlike a real one, they vary less than a source class
+    # does, the few others lie in no class's direction, and none resembles the source as it should.
+    centered, centers = labeller.votes.rows, normalize(problem.centers - shares @ problem.centers)
+    if_one_class = [
+        np.log(problem.target.var(axis=0).sum() / labeller.mixture.within + 1e-2) / 2,
+        np.einsum("nd,nd->n", centered, centers[labels])[among].mean(),
+        np.log1p(max(np.trace(problem.centers @ labeller.weights), 0) / classes / labeller.noise),
+    ]
+    overall = [by_mixture[among].mean(), by_source[among].mean(), np.log1p(given / classes), 1]
+    overall += [concentration(shares) * each for each in if_one_class]
+    own = np.c_[np.log1p(margins), by_mixture, np.tile(overall, (len(rows), 1))]
+    foreign = np.c_[_log_odds(foreign_chances), np.ones(len(rows))]
+    return np.c_[own * known[:, None], foreign * ~known[:, None]]
 
 
-def _margins(logits: Array, labels: Array) -> Array:
-    is_own = np.arange(logits.shape[1]) == labels[:, None]
-    return logits[is_own] - np.where(is_own, -np.inf, logits).max(axis=1)
+def _log_odds(chances: Array) -> Array:
+    return np.log((chances + 0.02) / (1.02 - chances))
 
 
-def likely_gain(before: Array, after: Array, doubt: float) -> float:
-    """The gain in accuracy that `after`'s probabilities imply, if each is off by `doubt`.
+def least_gain(unadapted: Array, labelling: Labelling, chances: Array) -> float:
+    """A gain in accuracy over those logits that the labels are all but sure to reach.
 
-    A few changed images may all be wrong by chance, so their sampling error is taken off too.
+    The mixture says what each changed image gains. It misses what self-training adds, which grows
+    with the accuracy. Two standard errors are taken off, and changes towards one class stand or
+    fall together. The study's cases gave the 0.6 and the two.
     """
-    after = np.pad(after, [(0, 0), (0, 1)])  # for an (unknown) that only `before` has
-    rows, old, new = np.arange(len(after)), before.argmax(axis=1), after.argmax(axis=1)
-    leads = (after[rows, new] - after[rows, old] - 2 * doubt)[old != new]
-    return float((leads.sum() - np.sqrt(len(leads))) / len(after))
+    posterior, known = labelling.posterior, ~labelling.foreign
+    old, new = unadapted.argmax(axis=1), labelling.logits[:, : unadapted.shape[1]].argmax(axis=1)
+    rows, changed = np.arange(len(old)), np.mean(~known | (old != new))
+    by_hypothesis = posterior.memberships[:, rows, new] - posterior.memberships[:, rows, old]
+    gain = np.where(known, posterior.weights @ by_hypothesis, 2 * chances - 1).mean()
+    together = concentration(class_shares(labelling.logits[:, : unadapted.shape[1]]))
+    error = np.sqrt(changed / len(old) + together * changed**2)
+    return float(min(gain + changed * (chances.mean() - 0.6), changed) - 2 * error)
 
 
 def tempered(logits: Array, chances: Array) -> Array:

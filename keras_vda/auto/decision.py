@@ -1,21 +1,22 @@
-"""What `auto` concluded, and that in plain words."""
+"""What `auto` concludes about a target."""
 
-from collections.abc import Iterator, Sequence
-from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
-from keras_vda.auto.confidence import COVERAGE, Calibration, tempered
-from keras_vda.auto.few_labels import Given, corrected
-from keras_vda.auto.labelling import Labeller
+from keras_vda.auto.confidence import Calibration, evidence, least_gain, tempered
+from keras_vda.auto.few_labels import Given, Linear, corrected, source_only
+from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.auto.problem import Problem
-from keras_vda.auto.unknown import groups_of
+from keras_vda.auto.unknown import groups_of, most_novel
 from keras_vda.common import Array
-from keras_vda.data.names import UNKNOWN
-from keras_vda.errors import abridged
+from keras_vda.selection.collapse import class_shares
 
 POOR = 0.7  # the estimate below which a run warns: about one error in three or more
+# Where the known classes are told apart less well than this, foreign ones hide among the errors.
+SEES_FOREIGN = 0.85
+PLAUSIBLE = 0.15  # the weight from which a hypothesis about the shares must lie within the range
 
 
 class Decision(NamedTuple):
@@ -27,7 +28,15 @@ class Decision(NamedTuple):
         groups: The rows of foreign images that look alike.
         estimate: Of the accuracy on the images that have no label, as a share of 1.
         interval: Its range; all of 0 to 1 if estimates of this kind were never checked.
+        share_intervals: The lower ends of the ranges of the class shares, and then the upper ends.
+        least_gain: In accuracy over the unadapted model, as far as it can be sure.
+        source_only: That model, unless there is an old one.
+        bolder: The classes from other shares that fit too, if they were given up as too risky.
         disputed: The share of images that would be foreign, if it cannot tell whether any are.
+        most_novel: Then, the rows of the group that is likeliest to be.
+        checked: For the labelled images: the true classes, and those that the unadapted and the
+            adapted model give in cross-validation.
+        is_unadapted: Whether that spoke against adapting.
     """
 
     labels: Array
@@ -36,100 +45,101 @@ class Decision(NamedTuple):
     groups: list[Array]
     estimate: float
     interval: tuple[float, float]
+    share_intervals: Array
+    least_gain: float
+    source_only: Linear
     closed_set: bool
     had_names: bool
-    disputed: float = 0.0
+    bolder: Array | None = None
+    disputed: float | None = None
+    most_novel: Array | None = None
+    checked: Array | None = None
+    is_unadapted: bool = False
+
+    @property
+    def shares(self) -> Array:
+        return class_shares(self.labels)
 
     def present(self, num_classes: int) -> Array:
         """A flag for each source class that received an image."""
-        return np.isin(np.arange(num_classes), self.labels.argmax(axis=1))
+        return self.shares[:num_classes] > 0
 
     def reason(self, num_classes: int) -> str:
         if self.estimate < POOR:
             return "poor features"
         return "all classes" if self.present(num_classes).all() else "some classes"
 
-    def explanation(self, class_names: Sequence[str]) -> str:
-        return " ".join(self._sentences(class_names))
-
-    def _sentences(self, class_names: Sequence[str]) -> Iterator[str]:
-        if "names" in self.candidates:
-            yield "The classes' names fit the source's images, so auto used them with its labels."
-        elif self.had_names:
-            yield (
-                "The classes' names say little about the source's images, so auto left them out. "
-                "Plain English in --descriptions may do better."
-            )
-        names = list(compress(class_names, self.present(len(class_names))))
-        if len(names) < len(class_names):
-            yield (
-                f"The target seems to hold {len(names)} of the {len(class_names)} classes "
-                f"({abridged(names)})."
-            )
-        if self.disputed:
-            yield (
-                "It cannot tell whether the target holds other classes: about "
-                f"{100 * self.disputed:.0f} % of it may. The model "
-                f"{'answers' if self.foreign.any() else 'never answers'} {UNKNOWN}. The images "
-                "that `keras-vda label` chooses would settle it, as would --closed-set if there "
-                "are none."
-            )
-        elif self.foreign.any():
-            yield (
-                f"About {100 * self.foreign.mean():.0f} % of the target seems to be of no source "
-                f"class, so the model also answers {UNKNOWN}. The report shows those images. If "
-                "they do belong to your classes, train again with --closed-set."
-            )
-        elif not self.closed_set:
-            yield f"It found no sign of other classes, so the model never answers {UNKNOWN}."
-        estimate, low, high = (round(100 * each) for each in (self.estimate, *self.interval))
-        if self.interval == (0, 1):
-            yield (
-                "The accuracy cannot be estimated with this backbone, recipe, image size or kind "
-                f"of source. The confidences average {min(estimate, 99)} %, but were never checked."
-            )
-        else:
-            yield (
-                f"Estimated target accuracy: {min(estimate, 99)} % ({100 * COVERAGE:.0f} % range: "
-                f"{low} to {high})."
-            )
-        if self.estimate < POOR:
-            yield (
-                "The features hardly tell the target's classes apart. Expect many errors, and that "
-                "images of other classes go unnoticed."
-            )
-
 
 def decide(
     problem: Problem, calibration: Calibration, closed_set: bool, given: Given | None = None
 ) -> Decision:
     labeller = Labeller(problem)
-    # Every rule for single images rejects good ones too, so the whole target must call for it.
-    novelty = labeller.closed.scores.novelty.mean()
-    is_open = not closed_set and novelty > calibration.novelty_limit
-    labelling = labeller.opened() if is_open else labeller.closed
+    starts, sign, novelty = [labeller.closed], 0.0, np.zeros(len(problem.target))
+    if not closed_set:
+        novelty = expit(labeller.novelty @ calibration.novelty)
+        opened, sign = labeller.opened(novelty)
+        # Every rule for single images rejects good ones too, so the whole target must call for it.
+        starts.insert(sign <= calibration.foreign_limit, opened)
+    labelling, checked, is_unadapted = starts[0], None, False
     judged = np.ones(len(problem.target), bool)
     if given:
-        other = labeller.closed if is_open or closed_set else labeller.opened()
-        labelling = corrected(max(labelling, other, key=given.agreement), problem.target, given)
+        labelling, checked, is_unadapted = _with_labels(labeller, starts, given)
         judged[given.rows] = len(given.rows) >= len(judged)
-    chances = calibration.chances(labelling)
-    estimate, disputed = float(chances[judged].mean()), 0.0
-    if not closed_set and not given and calibration.is_borderline(novelty):
-        disputed = float((labelling if is_open else labeller.opened()).foreign.mean())
+
+    found = evidence(labeller, labelling, novelty, len(given.rows) if given else 0)
+    chances = expit(found @ calibration.coefficients)
+    estimate, disputed = float(chances[judged].mean()), None
+    is_blind = estimate < SEES_FOREIGN and not labelling.foreign.any()
+    if not closed_set and (is_blind or (calibration.is_borderline(sign) and not given)):
+        disputed = float(opened.foreign.mean())
     low, high = calibration.interval(estimate, int(judged.sum()))
+    shares = calibration.share_intervals(class_shares(labelling.logits), estimate)
+    if labelling.bolder is not None:  # the ranges span both readings
+        other = np.bincount(labelling.bolder, minlength=shares.shape[1]) / len(judged)
+        shares = np.stack([np.minimum(shares[0], other), np.maximum(shares[1], other)])
+        posterior = labelling.posterior
+        accuracies = posterior.accuracies(labelling.logits[:, : problem.num_classes].argmax(axis=1))
+        low = min(low, float(accuracies[posterior.weights >= PLAUSIBLE].min(initial=1)))
+        high = max(high, float(accuracies[posterior.weights >= PLAUSIBLE].max(initial=0)))
+    is_judged = calibration.errors is not None and not (disputed and labelling.foreign.any())
+    last = problem.target[:, problem.blocks[-1]]
     return Decision(
         # Only half of the doubt: the classifier would not keep to the classes of flatter labels.
         tempered(labelling.logits, (1 + chances) / 2).astype("float32"),
         labelling.foreign,
         {name: (problem.target @ each).argmax(1) for name, each in labeller.candidates.items()},
-        groups_of(problem.target[:, problem.blocks[-1]], labelling.foreign),
+        groups_of(last, labelling.foreign),
         estimate,
-        (low * (1 - disputed), high),  # if the choice was wrong, so are all those images
+        (low * (1 - (disputed or 0)), high),  # if the choice was wrong, so are all those images
+        shares,
+        least_gain(labeller.unadapted, labelling, chances) if is_judged else 0.0,
+        source_only(labeller, given),
         closed_set,
-        had_names=problem.names is not None,
-        disputed=disputed,
+        problem.names is not None,
+        labelling.bolder,
+        disputed,
+        None if disputed is None or labelling.foreign.any() else most_novel(last, novelty),
+        checked,
+        is_unadapted,
     )
+
+
+def _with_labels(
+    labeller: Labeller, starts: list[Labelling], given: Given
+) -> tuple[Labelling, Array, bool]:
+    """The labelling, and a `Decision`'s `checked` and `is_unadapted`."""
+
+    def unadapted(labels: Given) -> Array:
+        if labeller.problem.old_logits is not None:
+            return labeller.unadapted
+        return source_only(labeller, labels).logits(labeller.problem.target)
+
+    before = given.cross_validated(unadapted)
+    after = given.cross_validated(lambda labels: corrected(labeller, starts, labels).logits)
+    labelling = corrected(labeller, starts, given)
+    if is_worse := (after == given.labels).sum() < (before == given.labels).sum():
+        labelling = given.imposed(labelling, unadapted(given))
+    return labelling, np.stack([given.labels, before, after]), bool(is_worse)
 
 
 def revised(
@@ -140,6 +150,8 @@ def revised(
     Those look surer than they are, so they only share in the labels and in the estimate. What is
     foreign stays as it was.
     """
+    if first.is_unadapted:
+        return first
     known = ~first.foreign
     own = problem._replace(target=problem.target[known])
     second = decide(own, calibration, True, given and given.among(known))
@@ -148,9 +160,10 @@ def revised(
     mass = labels[known, :classes].sum(axis=1, keepdims=True)
     labels[known, :classes] = mass * product / product.sum(axis=1, keepdims=True)
     change = known.mean() * (second.estimate - first.estimate)
-    low, high = first.interval
+    (low, high), (least, most), shares = first.interval, first.share_intervals, class_shares(labels)
     return first._replace(
         labels=labels,
         estimate=float(first.estimate + change / 2),
         interval=(min(low, second.interval[0]), max(high, second.interval[1])),
+        share_intervals=np.stack([np.minimum(least, shares), np.maximum(most, shares)]),
     )

@@ -1,16 +1,28 @@
 """Corrects the labelling of the target by the few labels that the user has given."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.linear_model import Ridge
-from sklearn.preprocessing import normalize
 
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
-from keras_vda.auto.labelling import Labelling
-from keras_vda.auto.self_training import LeaveOneOut, balanced
+from keras_vda.auto.labelling import Labeller, Labelling
+from keras_vda.auto.self_training import self_train
 from keras_vda.common import Array
+
+FOLDS = 10
+
+
+class Linear(NamedTuple):
+    """A classifier of a `Problem`'s features."""
+
+    weights: Array
+    bias: Array
+
+    def logits(self, features: Array) -> Array:
+        return features @ self.weights + self.bias
 
 
 class Given(NamedTuple):
@@ -35,35 +47,58 @@ class Given(NamedTuple):
         wanted = self.labels.clip(max=labelling.aligned.shape[1])
         return int((labelling.logits[self.rows].argmax(axis=1) == wanted).sum())
 
+    def cross_validated(self, logits: Callable[["Given"], Array]) -> Array:
+        """For each of its rows, the class from the `logits` that learnt only other labels."""
+        folds, classes = np.arange(len(self.rows)) % FOLDS, np.empty_like(self.labels)
+        for fold in np.unique(folds):
+            others = self._replace(rows=self.rows[folds != fold], labels=self.labels[folds != fold])
+            classes[folds == fold] = logits(others)[self.rows[folds == fold]].argmax(axis=1)
+        return classes
 
-def corrected(labelling: Labelling, target: Array, given: Given, rounds: int = 10) -> Labelling:
-    """Regresses the source classifier's errors on the features, then lets the images vote."""
-    classes, centered = given.num_classes, normalize(target - target.mean(axis=0))
-    has_foreign = labelling.foreign.any() or classes in given.labels
-    prior = _widened(labelling, classes)[:, : classes + has_foreign]
-    one_hot = np.eye(prior.shape[1])[given.labels]
-    errors = LOGIT_SCALE * (one_hot - 1 / len(one_hot.T)) - prior[given.rows]
-    prior += Ridge(fit_intercept=False).fit(centered[given.rows], errors).predict(centered)
+    def imposed(self, labelling: Labelling, logits: Array) -> Labelling:
+        """With these logits, but for its own rows, which get their labels."""
+        logits = _widened(logits, self.num_classes + 1, logits.min() - 1)
+        logits[self.rows] = 2 * LOGIT_SCALE * np.eye(self.num_classes + 1)[self.labels]
+        foreign = logits.argmax(axis=1) == self.num_classes
+        columns = slice(self.num_classes + foreign.any())
+        return Labelling(logits[:, columns], labelling.aligned, foreign, labelling.posterior)
 
-    votes, logits, bias = LeaveOneOut(centered), prior, np.zeros(len(one_hot.T))
-    top = (prior - prior.mean(axis=0)).max(axis=1).mean()
-    for _ in range(rounds):
-        probabilities = softmax(logits + bias, axis=1)
-        probabilities[given.rows] = one_hot
-        shares = probabilities.mean(axis=0)
-        logits = prior + LOGIT_SCALE * votes.predict(probabilities - shares)
-        bias = balanced(logits, bias, shares, top, rounds)
-    logits += bias
-    logits[given.rows] = 2 * LOGIT_SCALE * one_hot
-    foreign = logits.argmax(axis=1) == classes
-    columns = slice(classes + foreign.any())
-    return Labelling(logits[:, columns], prior[:, columns], labelling.scores, foreign)
+    def correction(self, features: Array, logits: Array) -> Array:
+        """The weights of a ridge regression from the features to the errors of the logits."""
+        if not len(self.rows):
+            return np.zeros((features.shape[1], logits.shape[1]))
+        wanted = LOGIT_SCALE * (np.eye(logits.shape[1])[self.labels] - 1 / logits.shape[1])
+        ridge = Ridge((features**2).sum(axis=1).mean() + 1e-9, fit_intercept=False)
+        return ridge.fit(features[self.rows], wanted - logits[self.rows]).coef_.T
 
 
-def _widened(labelling: Labelling, classes: int) -> Array:
-    """The logits before self-training, with a column for each new class and one for foreign."""
-    aligned, foreign = labelling.aligned, labelling.foreign[:, None]
-    logits = np.full((len(aligned), classes + 1), -LOGIT_SCALE / aligned.shape[1])
-    logits[:, : aligned.shape[1]] = aligned
+def source_only(labeller: Labeller, given: Given | None) -> Linear:
+    """The best classifier that the labels and the names give without any unlabelled image."""
+    weights, target = labeller.weights, labeller.problem.target
+    if not given:
+        return Linear(weights, np.zeros(weights.shape[1]))
+    old, width = weights.shape[1], given.num_classes + (given.num_classes in given.labels)
+    weights, bias = _widened(weights, width, 0), -LOGIT_SCALE / old * (np.arange(width) >= old)
+    return Linear(weights + given.correction(target, target @ weights + bias), bias)
+
+
+def corrected(labeller: Labeller, starts: list[Labelling], given: Given) -> Labelling:
+    """Goes on from the start that agrees most with the labels, which also weigh on the shares."""
+    foreign = max(starts, key=given.agreement).foreign
+    classes, is_old = given.num_classes, given.labels < labeller.problem.num_classes
+    aligned, posterior = labeller.aligned(foreign, given.rows[is_old], given.labels[is_old])
+    width = classes + (foreign.any() or classes in given.labels)
     certain = LOGIT_SCALE * (np.eye(classes + 1)[-1] - 1 / (classes + 1))
-    return np.where(foreign, (logits + certain) / 2, logits)
+    prior = _widened(aligned, classes + 1, -LOGIT_SCALE / aligned.shape[1])
+    prior = np.where(foreign[:, None], (prior + certain) / 2, prior)[:, :width]
+    prior += labeller.votes.rows @ given.correction(labeller.votes.rows, prior)
+
+    # The mixture knows only the source's classes, so the others get what they seem to have.
+    others = softmax(prior, axis=1).mean(axis=0)[aligned.shape[1] :].clip(1 / len(prior))
+    shares = np.r_[posterior.mean * max(1 - others.sum(), 1e-3), others]
+    logits = self_train(prior, labeller.votes, shares, given=(given.rows, given.labels))
+    return given.imposed(Labelling(logits, aligned, foreign, posterior), logits)
+
+
+def _widened(columns: Array, width: int, value: float) -> Array:
+    return np.pad(columns, [(0, 0), (0, width - columns.shape[1])], constant_values=value)

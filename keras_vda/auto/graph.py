@@ -12,14 +12,20 @@ SMOOTHING = 8.0  # the neighbours' weight against an image's own; chosen on the 
 
 
 class Graph:
-    """Links each row to its nearest neighbours by cosine."""
+    """Links each row to its nearest neighbours by cosine.
+
+    Attributes:
+        closeness: Each row's mean cosine with them.
+    """
 
     def __init__(self, rows: Array) -> None:
         count = min(NEIGHBORS, len(rows) - 1)
         links = sparse.csr_array((len(rows), len(rows)))
+        self.closeness = np.zeros(len(rows))
         if count:
             links = sparse.csr_array(kneighbors_graph(normalize(rows), count, mode="distance"))
             cosines = 1 - links.data**2 / 2
+            self.closeness = cosines.reshape(-1, count).mean(axis=1)
             # An outlier points at clusters that are not its own. So a link counts less if it is
             # longer than most, and half if it is not returned.
             links.data = (cosines / max(np.median(cosines), 1e-6)).clip(0, 1) ** 3 / count

@@ -1,65 +1,115 @@
-"""Labels the target: the candidates' logits, self-training, and the search for foreign images."""
+"""Labels the target: the candidates' logits, the class shares, self-training, foreign images."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from keras_vda.auto.candidates import CANDIDATES
-from keras_vda.auto.candidates.probe import LOGIT_SCALE
-from keras_vda.auto.graph import Graph
-from keras_vda.auto.problem import Problem
-from keras_vda.auto.self_training import self_train
-from keras_vda.auto.unknown import Detector, Scores, voted
+from keras_vda.auto.candidates.probe import LOGIT_SCALE, optimism
+from keras_vda.auto.problem import Problem, class_means
+from keras_vda.auto.self_training import LeaveOneOut, self_train
+from keras_vda.auto.shares import Mixture, Posterior
+from keras_vda.auto.unknown import novelty, voted
 from keras_vda.common import Array
+from keras_vda.selection.collapse import class_shares
+
+# Labels are too risky if the hypotheses under which they lose so much have so much weight.
+LOSS, RISK = 0.05, 0.25
+NO_ROWS = np.empty(0, int)
 
 
 class Labelling(NamedTuple):
-    """Each array has a row for each target image."""
+    """Each array has a row for each target image.
 
-    logits: Array  # with one more column, the last, if any image is foreign
-    aligned: Array  # the candidates' logits with the offset removed, before self-training
-    scores: Scores
+    Attributes:
+        logits: With one more column, the last, if any image is foreign.
+        aligned: The candidates' logits with the offset removed, before self-training.
+        bolder: The classes that were given up as too risky, if any were.
+    """
+
+    logits: Array
+    aligned: Array
     foreign: Array
+    posterior: Posterior
+    bolder: Array | None = None
 
 
 class Labeller:
-    """Works out what the closed and the open labelling share.
+    """Works out what all labellings of a problem share.
 
     Attributes:
         candidates: The weights of those that have something to say.
-        closed: The labelling that takes every image for one of the source's classes.
+        weights: Their sum, whose logits add up to zero.
+        logits: Those of the target.
+        unadapted: The same; or the old model's, if there is one.
+        noise: The standard deviation of a logit within a source class.
     """
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self._graph = problem, Graph(problem.target - problem.target.mean(axis=0))
         proposed = {name: candidate(problem) for name, candidate in CANDIDATES.items()}
         self.candidates = {name: each for name, each in proposed.items() if each is not None}
         total = np.sum(list(self.candidates.values()), axis=0)
-        self._weights = total - total.mean(axis=1, keepdims=True)
-        self._detector = Detector(problem, self._graph, self._weights)
-        self.closed = self._without(np.zeros(len(problem.target), bool))
+        self.problem, self.weights = problem, total - total.mean(axis=1, keepdims=True)
+        self.logits = self.unadapted = problem.target @ self.weights
+        if problem.old_logits is not None:
+            self.unadapted = problem.old_logits[len(problem.source) :]
+        held_out = problem.source @ self.weights - optimism(problem, self.candidates["probe"])
+        residuals = held_out - class_means(held_out, problem.labels)[problem.labels]
+        self.noise = max(float(residuals.std()), 0.1)
+        self.mixture = Mixture(problem, held_out, self.logits)
+        self.votes = LeaveOneOut(problem.target)
 
-    def opened(self) -> Labelling:
-        """The labelling of a target that holds foreign images.
+    @cached_property
+    def closed(self) -> Labelling:
+        """The labelling that takes every image for one of the source's classes."""
+        return self._without(np.zeros(len(self.logits), bool), self.votes)
 
-        They distort the offset and draw others after them, so the first that are found are set
-        aside, and the search is repeated.
+    @cached_property
+    def novelty(self) -> Array:
+        aligned = self._aligned(~self.closed.foreign, class_shares(self.closed.logits))
+        return novelty(self.problem, aligned, self.closed.logits.argmax(axis=1), self.noise)
+
+    def opened(self, chances: Array) -> tuple[Labelling, float]:
+        """The labelling with foreign images, and how strongly the target calls for it.
+
+        They distort the offset and draw others after them, so they are set aside.
+
+        Args:
+            chances: Each image's, of being foreign.
         """
-        found = self._without(self.closed.scores.foreign())
-        classes = self.problem.num_classes
-        labels = np.where(found.scores.foreign(), classes, found.logits.argmax(axis=1))
-        foreign = voted(self.problem.target, labels, classes)
+        foreign = voted(self.votes, self.closed.logits, chances)
         if foreign.all() or not foreign.any():
-            return self.closed
-        # Positive for just the foreign images, and the more so the more of their neighbours are.
-        lead = LOGIT_SCALE * (foreign + self._graph.smoothed(foreign.astype("float32")) - 1)
-        logits = np.column_stack([found.logits, found.logits.max(axis=1) + lead])
-        return found._replace(logits=logits, foreign=foreign)
+            return self.closed, 0.0
+        found = self._without(foreign, LeaveOneOut(self.problem.target[~foreign]))
+        # Positive for just the foreign images, and the more so the more of the others agree.
+        agreeing = (foreign.mean() + self.votes.predict(foreign[:, None])[:, 0]).clip(0.01, 0.99)
+        lead = LOGIT_SCALE * (foreign + agreeing - 1)
+        logits = np.c_[found.logits, found.logits.max(axis=1) + lead]
+        return found._replace(logits=logits), float((foreign * chances).mean())
 
-    def _without(self, foreign: Array) -> Labelling:
-        problem, weights = self.problem, self._weights
-        adapted = self_train(problem.target[~foreign], problem.centers, weights)
-        aligned = (problem.target - adapted.offset) @ weights
-        logits = aligned.copy()
-        logits[~foreign] = adapted.logits
-        return Labelling(logits, aligned, self._detector.scores(aligned), foreign)
+    def aligned(
+        self, foreign: Array, rows: Array = NO_ROWS, labels: Array = NO_ROWS
+    ) -> tuple[Array, Posterior]:
+        """The logits without the offset. `rows` are known to have `labels`."""
+        posterior = self.mixture.posterior(~foreign, rows, labels)
+        return self._aligned(~foreign, posterior.mean), posterior
+
+    def _aligned(self, known: Array, shares: Array) -> Array:
+        offset = self.logits[known].mean(axis=0) - shares @ self.problem.centers @ self.weights
+        return self.logits - offset
+
+    def _without(self, foreign: Array, votes: LeaveOneOut) -> Labelling:
+        aligned, posterior = self.aligned(foreign)
+        logits, centers = aligned.copy(), self.problem.centers @ self.weights
+        logits[~foreign] = self_train(aligned[~foreign], votes, posterior.mean, centers)
+        # As far from the unadapted model as is safe.
+        known = posterior._replace(memberships=posterior.memberships[:, ~foreign])
+        before = known.accuracies(self.unadapted[~foreign].argmax(axis=1))
+        for step in np.linspace(1, 0, 21):
+            blend = step * logits + (1 - step) * self.unadapted
+            losses = before - known.accuracies(blend[~foreign].argmax(axis=1))
+            if posterior.weights @ (losses > LOSS) <= RISK:
+                break
+        bolder = logits.argmax(axis=1) if step < 1 else None
+        return Labelling(blend, aligned, foreign, posterior, bolder)

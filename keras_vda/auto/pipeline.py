@@ -4,20 +4,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+import keras
 import numpy as np
 
 from keras_vda.auto.backbone import embed_classes
 from keras_vda.auto.confidence import Calibration, temperature_for
 from keras_vda.auto.decision import Decision, decide, revised
-from keras_vda.auto.few_labels import Given
+from keras_vda.auto.few_labels import Given, Linear
 from keras_vda.auto.finetuning import finetune
+from keras_vda.auto.labelling import Labeller
 from keras_vda.auto.problem import Problem, logits_of
 from keras_vda.common import Array
 from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.data.rows import evenly_spaced
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.networks.backbones import feature_widths, named_parts
+from keras_vda.selection.collapse import class_shares
 from keras_vda.selection.evidence import MAX_ROWS
+from keras_vda.training.ensemble import Member, Trained
 from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import REFERENCE, Plan, StageSpec
 from keras_vda.training.runner import Runner
@@ -32,6 +36,8 @@ def run_auto(
 ) -> Decision:
     """Trains the plan's last stage. It sees no target label but those given for that.
 
+    With a frozen backbone, the classifier that `auto` starts from becomes the source-only one.
+
     Args:
         ceiling: Of the estimate, and so of the mean confidence.
     """
@@ -44,13 +50,16 @@ def run_auto(
     problem = problem or problem_of(predictor, class_embeddings(predictor, taught))
     closed_set = plan.closed_set or unknown in taught  # then the source teaches it
     decision, backbone = decide(problem, calibration, closed_set, given), None
+    if plan.stages[-1].frozen and problem.old_logits is None:
+        head = _linear_head(problem, decision.source_only, columns, data.num_classes)
+        runner.trained[REFERENCE] = Trained([Member(predictor.extractor.pretrained, head)], True)
     if plan.adds_network and not decision.foreign.all():
         sides = data.source.take(_source_rows(data)), examined(data)
         revise = partial(revised, decision, calibration, given)
         decision, backbone = finetune(runner, *sides, problem, decision, revise)
     decision = _with_every_class(decision, columns, data.num_classes)
     decision = decision._replace(estimate=min(decision.estimate, ceiling))
-    last = plan.stages[-1]
+    last, predictor.shares = plan.stages[-1], decision.shares
     pseudo_labelled = _with_pseudo_labels(data, decision.labels, last.steps * last.batch_size)
     trained = runner.train(AUTO, pseudo_labelled, backbone)
     learnt = predictor.probabilities(trained, examined(data))
@@ -60,6 +69,12 @@ def run_auto(
     last_layer = trained.members[0].head.layers[-1]
     last_layer.set_weights([weight / temperature for weight in last_layer.get_weights()])
     return decision
+
+
+def estimated_shares(predictor: Predictor) -> Array:
+    """Of the target's classes, for a run of another method. Its names play no part."""
+    labels = Labeller(problem_of(predictor, None)).closed.logits
+    return class_shares(labels)
 
 
 def calibration_for(plan: Plan) -> Calibration:
@@ -90,12 +105,14 @@ def problem_of(
 ) -> Problem:
     """Its classes are those that have a source image. `old_model` gives their probabilities."""
     data, extractor = predictor.data, predictor.extractor
-    rows, labels = _source_rows(data), np.unique(data.source_labels, return_inverse=True)[1]
-    extractor.filled(extractor.pretrained, data.source + data.target)  # as one meter
+    rows, (taught, labels) = _source_rows(data), np.unique(data.source_labels, return_inverse=True)
     sides = data.source.take(rows), examined(data)
+    extractor.filled(extractor.pretrained, sides[0] + sides[1])  # as one meter
     source, target = map(extractor.pretrained_features, sides)
     widths = feature_widths(extractor.pretrained)
     problem = Problem.of(source, labels[rows], target, widths, embeddings)
+    if data.stated_shares is not None:
+        problem = problem._replace(stated_shares=data.stated_shares[taught])
     if old_model:
         return problem._replace(old_logits=logits_of(old_model(sides[0] + sides[1])))
     return problem
@@ -118,10 +135,27 @@ def _given(data: TrainingData, columns: Array) -> Given | None:
 
 def _with_every_class(decision: Decision, columns: Array, num_classes: int) -> Decision:
     used = columns[: decision.labels.shape[1]]
-    labels = np.zeros((len(decision.labels), max(num_classes, used.max() + 1)), "float32")
-    labels[:, used] = decision.labels
-    candidates = {name: columns[classes] for name, classes in decision.candidates.items()}
-    return decision._replace(labels=labels, candidates=candidates)
+    placing = np.eye(max(num_classes, used.max() + 1), dtype="float32")[used]
+    return decision._replace(
+        labels=decision.labels @ placing,
+        share_intervals=decision.share_intervals @ placing,
+        candidates={name: columns[classes] for name, classes in decision.candidates.items()},
+        bolder=None if decision.bolder is None else columns[decision.bolder],
+        checked=None if decision.checked is None else columns[decision.checked],
+    )
+
+
+def _linear_head(problem: Problem, linear: Linear, columns: Array, classes: int) -> keras.Model:
+    """From the backbone's own features. A class that nothing has taught is never the answer."""
+    used = columns[: len(linear.bias)]
+    placing = np.eye(max(classes, used.max() + 1))[used]
+    weights = linear.weights / problem.scale[:, None]
+    bias = (linear.bias - problem.origin @ weights) @ placing - 1e3 * ~placing.any(axis=0)
+    stack = [keras.layers.UnitNormalization(), keras.layers.Dense(len(bias))]
+    head = keras.Sequential([keras.Input((len(weights),)), *stack], name="head")
+    # The parts of a joined backbone's features are equally long.
+    head.set_weights([np.sqrt(len(problem.blocks)) * weights @ placing, bias])
+    return head
 
 
 def _with_pseudo_labels(data: TrainingData, labels: Array, draws: int) -> TrainingData:

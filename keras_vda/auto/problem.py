@@ -20,6 +20,10 @@ class Problem(NamedTuple):
         blocks: The columns of each backbone. Each backbone's source features are equally spread.
         names: For each class, the direction whose product with an image is their cosine in the
             image-text model, less a constant. None without such a model.
+        origin: Among the backbones' features, once each backbone's have unit length.
+        scale: What each of those is then divided by.
+        source_shares: Of its classes.
+        stated_shares: Of the target's, as the user gave them. NaN for a class that they left out.
         old_logits: An earlier model's, for the source's rows and then the target's.
     """
 
@@ -29,6 +33,10 @@ class Problem(NamedTuple):
     centers: Array
     blocks: list[slice]
     names: Array | None
+    origin: Array
+    scale: Array
+    source_shares: Array
+    stated_shares: Array | None = None
     old_logits: Array | None = None
 
     @classmethod
@@ -54,12 +62,13 @@ class Problem(NamedTuple):
         spreads = [np.sqrt(len(blocks) * source[:, block].var(axis=0).sum()) for block in blocks]
         scale = np.repeat(spreads, widths).clip(1e-6).astype("float32")
         centers = class_means(source, labels)
-        source, target, centers = ((x - centers.mean(0)) / scale for x in (source, target, centers))
+        origin, shares = centers.mean(axis=0), np.bincount(labels) / len(labels)
+        source, target, centers = ((x - origin) / scale for x in (source, target, centers))
         names = None
         if texts is not None:
             names = np.zeros_like(centers)
             names[:, blocks[-1]] = normalize(texts) * scale[blocks[-1]]
-        return cls(source, labels, target, centers, blocks, names)
+        return cls(source, labels, target, centers, blocks, names, origin, scale, shares)
 
     def with_features(self, source: Array, target: Array) -> Self:
         """With another backbone's before its own. They get `ADDED_SHARE` of the variance."""

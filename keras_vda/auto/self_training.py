@@ -1,9 +1,7 @@
 """Carries a source classifier over to the target, with the help of the target's own structure."""
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.linalg import solve
+from scipy.linalg import qr, solve
 from scipy.special import softmax
 from sklearn.preprocessing import normalize
 
@@ -11,38 +9,8 @@ from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.common import Array
 
 # The most that an empty class is favoured, as a share of the mean top logit. More helps targets
-# with even classes and harms the others; chosen on the study's cases.
-BALANCE = 0.4
-
-
-class Adapted(NamedTuple):
-    offset: Array  # from the source's features to the target's
-    logits: Array
-
-
-def self_train(target: Array, centers: Array, weights: Array, rounds: int = 10) -> Adapted:
-    """Estimates the offset between the domains and the target's classes, each from the other.
-
-    Subtracting each domain's mean would remove the offset only if both held the classes in equal
-    shares. In each round, the other target images also vote on an image's class.
-
-    Args:
-        target: Its features.
-        centers: Of the source's classes.
-        weights: From features to logits, whose mean over the classes is zero.
-        rounds: By ten, the labels have all but settled.
-    """
-    mean = target.mean(axis=0)
-    centered, votes = (target - mean) @ weights, LeaveOneOut(target - mean)
-    top, bias = centered.max(axis=1).mean(), np.zeros(len(centers))
-    probabilities = softmax(target @ weights, axis=1)
-    for _ in range(rounds):
-        shares = probabilities.mean(axis=0)
-        aligned = centered + shares @ centers @ weights
-        logits = aligned + LOGIT_SCALE * votes.predict(probabilities - shares)
-        bias = balanced(logits, bias, shares, top, rounds)
-        probabilities = softmax(logits + bias, axis=1)
-    return Adapted(mean - shares @ centers, logits + bias)
+# that have the expected shares and harms the others; chosen on the study's cases.
+PULL = 0.6
 
 
 class LeaveOneOut:
@@ -51,28 +19,60 @@ class LeaveOneOut:
     No image can then confirm its own pseudo-label.
     """
 
-    def __init__(self, rows: Array) -> None:
-        self._rows = normalize(rows)
-        scatter = self._rows.T @ self._rows + np.eye(rows.shape[1], dtype=rows.dtype)
-        self._solved = solve(scatter, self._rows.T, assume_a="pos")
-        self._leverage = np.einsum("nd,dn->n", self._rows, self._solved)[:, None]
+    def __init__(self, features: Array) -> None:
+        self.rows = rows = normalize(features - features.mean(axis=0))
+        if len(rows) < rows.shape[1]:  # the same products, in fewer columns
+            rows = qr(rows.T, mode="r")[0][: len(rows)].T
+        scatter = rows.T @ rows + np.eye(rows.shape[1], dtype=rows.dtype)
+        self._rows, self._solved = rows, solve(scatter, rows.T, assume_a="pos")
+        self._leverage = np.einsum("nd,dn->n", rows, self._solved)[:, None]
 
     def predict(self, values: Array) -> Array:
-        fitted = self._rows @ (self._solved @ values.astype(self._rows.dtype))
+        """Each as a difference from the mean."""
+        values = (values - values.mean(axis=0)).astype(self._rows.dtype)
+        fitted = self._rows @ (self._solved @ values)
         return (fitted - self._leverage * values) / (1 - self._leverage)
 
 
-def balanced(logits: Array, bias: Array, shares: Array, top: float, rounds: int) -> Array:
-    """Favours small classes, but too little to fill one that the target clearly lacks.
+def self_train(
+    aligned: Array,
+    votes: LeaveOneOut,
+    shares: Array,
+    centers: Array | None = None,
+    given: tuple[Array, Array] | None = None,
+    rounds: int = 10,
+) -> Array:
+    """The logits after the other target images have voted on each image's class.
 
     Args:
-        bias: Of each class, so far.
-        top: The mean top logit.
+        aligned: Logits whose offset was removed on the assumption of `shares`.
+        shares: Those that are expected. The labels are drawn towards them, but not held to them.
+        centers: The logits of the source's class centres. With them, the offset follows the labels.
+        given: Some rows, and their true labels.
+        rounds: By ten, the labels have all but settled.
     """
-    # The less even the classes look, the less reason there is to think that they are.
-    limit = BALANCE * top / (len(shares) * shares @ shares)
+    top, bias = aligned.max(axis=1).mean() - aligned.mean(), np.zeros(len(shares))
+    logits = aligned + np.log(shares)
     for _ in range(rounds):
-        shares = softmax(logits + bias, axis=1).mean(axis=0)
-        wanted = limit * (1 - shares / (shares @ shares))
-        bias = bias + (wanted - bias) / (2 + limit)  # a whole step would overshoot
+        probabilities = softmax(logits + bias, axis=1)
+        if given:
+            probabilities[given[0]] = np.eye(len(shares))[given[1]]
+        found = probabilities.mean(axis=0)
+        logits = aligned + LOGIT_SCALE * votes.predict(probabilities) + np.log(shares + found)
+        if centers is not None:
+            logits += (found - shares) @ centers
+        # An uneven target needs a firmer hold, since its commonest class leaks into all the others.
+        # But the more the labels gather beyond the shares, the less reason there is to spread them.
+        concentration = len(shares) * shares @ shares
+        pull = PULL * top * concentration / max(1, (found @ found) / (shares @ shares)) ** 2
+        bias = _pulled(logits, bias, shares, pull / (shares + 0.02 / len(shares)))
+    return logits + bias
+
+
+def _pulled(logits: Array, bias: Array, shares: Array, pull: Array, steps: int = 5) -> Array:
+    """Newton's steps towards the bias that is `pull` times what each class lacks of its share."""
+    for _ in range(steps):
+        found = softmax(logits + bias, axis=1).mean(axis=0)
+        slope = (found * (1 - found)).clip(shares.clip(max=1 / len(shares)) / 4) / 1.5
+        bias = bias + ((pull * (shares - found) - bias) / (1 + pull * slope)).clip(-2, 2)
     return bias

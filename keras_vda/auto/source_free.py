@@ -39,6 +39,8 @@ def run_source_free(
         statistics.embeddings,
         lambda images: predictor.probabilities(old, images)[:, outputs],
     )
+    if statistics.counts is not None:  # as many are drawn of each class
+        problem = problem._replace(source_shares=statistics.counts / statistics.counts.sum())
     return run_auto(runner, calibration, problem, ceiling)
 
 

@@ -22,6 +22,7 @@ class ClassStatistics(NamedTuple):
         noise: The standard deviation of each feature beyond those.
         embeddings: Of the classes' names, if the backbone has an image-text model.
         is_pretrained: Whether the backbone is still the one that its name stands for.
+        counts: Of each class's images in the source.
     """
 
     classes: Array
@@ -30,6 +31,7 @@ class ClassStatistics(NamedTuple):
     noise: Array
     embeddings: Array | None = None
     is_pretrained: bool = False
+    counts: Array | None = None
 
     @classmethod
     def of(cls, features: Array, labels: Array) -> Self:
@@ -70,6 +72,7 @@ class ClassStatistics(NamedTuple):
             classes=np.r_[self.classes, new][order],
             means=means[order],
             embeddings=None if texts is None else np.pad(texts, [(0, len(new)), (0, 0)])[order],
+            counts=None if self.counts is None else np.r_[self.counts, np.bincount(places)][order],
         )
 
     def sample(self, each: int, seed: int) -> tuple[Array, Array]:

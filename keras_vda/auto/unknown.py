@@ -1,86 +1,81 @@
 """Which of the target's images are of no source class.
 
-A shift takes every image far from the source, so distance from it says little. Here an image looks
-foreign if it both scores below the target's better images and lies apart from them.
+A shift takes every image far from the source, so distance from it says little. Here an image is
+judged only against the rest of this target.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics import pairwise_distances_argmin_min
 from sklearn.preprocessing import normalize
 
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.auto.graph import NEIGHBORS, Graph
 from keras_vda.auto.problem import Problem, class_means
 from keras_vda.auto.self_training import LeaveOneOut
+from keras_vda.auto.shares import concentration
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
 
-# All three were chosen on the study's cases. Whether to look at all is for the `Calibration`.
-NOVEL = 0.15  # the novelty from which an image is foreign
-COMMON = 0.15  # the share of such images from which all that match as poorly are foreign
+# Both were chosen on the study's cases.
+SUSPECT = 0.35  # the chance of being foreign from which an image is put to the vote
 FOREIGN_VOTE = 0.85  # its weight against a vote for a class, so that doubtful images stay known
 GROUP_DISTANCE = 0.75  # mean cosine distance; within a class it is mostly less, between two more
 
 
-class Scores(NamedTuple):
-    """For each target image.
+def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Array:
+    """For each image, what speaks for its being foreign, averaged over those that look like it.
 
-    Attributes:
-        novelty: How far its top logit falls short, times how far it lies from the best images.
-        match: Its top logit, plus its cosine with that class's centre.
-    """
-
-    novelty: Array
-    match: Array
-
-    def foreign(self) -> Array:
-        """A flag for the novel images, and for all up to a match at which those are common.
-
-        A foreign group is not novel if it is the best that a class which the target lacks can find.
-        """
-        novel, order = self.novelty > NOVEL, np.argsort(self.match)
-        surplus = np.cumsum(novel[order] - COMMON)
-        return novel | ((self.match <= self.match[order[surplus.argmax()]]) & (surplus.max() > 0))
-
-
-class Detector:
-    """It compares images in the last backbone's features, which go most by meaning."""
-
-    def __init__(self, problem: Problem, graph: Graph, weights: Array) -> None:
-        self._graph, block = graph, problem.blocks[-1]
-        target, self._centers = problem.target[:, block], normalize(problem.centers[:, block])
-        self._target = normalize(graph.smoothed(target - target.mean(axis=0)))
-        source = normalize(Graph(problem.source).smoothed(problem.source[:, block]))
-        self._usual_cosine = np.einsum("nd,nd->n", source, self._centers[problem.labels]).mean()
-        self._usual_logit = max((problem.source @ weights).max(axis=1).mean(), LOGIT_SCALE)
-
-    def scores(self, logits: Array) -> Scores:
-        smoothed, target = self._graph.smoothed, self._target
-        top = smoothed(logits.max(axis=1)) / self._usual_logit
-        shortfall = (np.quantile(top, 0.75) - top).clip(0)
-        # A class's prototype is the mean of its best images: a quarter of an even share.
-        best = np.argsort(-smoothed(logits), axis=0)[: max(3, len(target) // (4 * len(logits.T)))]
-        prototypes = normalize(target[best].mean(axis=0))
-        distance = (self._usual_cosine - smoothed((target @ prototypes.T).max(axis=1))).clip(0)
-        cosines = np.einsum("nd,nd->n", target, self._centers[logits.argmax(axis=1)])
-        return Scores(shortfall * distance, top + smoothed(cosines))
-
-
-def voted(target: Array, labels: Array, classes: int, rounds: int = 5) -> Array:
-    """A flag for those that the other images vote foreign. Odd images of a known class return.
+    The columns are how far it falls short of the target's best quarter in three ways, how closely
+    its neighbours resemble it, how uneven the classes are, and a constant. A foreign class is a
+    tight group that falls short.
 
     Args:
-        labels: To start from, with `classes` for the foreign images.
+        aligned: The logits without the offset.
+        labels: Of the images, if none is foreign.
+        noise: The standard deviation of a logit within a source class.
     """
-    votes, shares = LeaveOneOut(target - target.mean(axis=0)), np.eye(classes + 1)[labels]
+    centered, last = problem.target - problem.target.mean(axis=0), problem.blocks[-1]
+    shares = np.bincount(labels, minlength=problem.num_classes) / len(labels)
+    graph, target = Graph(centered), centered + shares @ problem.centers
+
+    def shortfall(values: Array) -> Array:
+        # Each class counts alike, or else the rare ones would fall short of the commonest.
+        smoothed, weights = graph.smoothed(values), 1 / shares[labels]
+        return np.quantile(smoothed, 0.75, method="inverted_cdf", weights=weights) - smoothed
+
+    top = aligned.max(axis=1)
+    # The last backbone goes most by meaning.
+    _, distance = pairwise_distances_argmin_min(
+        target[:, last], problem.source[:, last], metric="cosine"
+    )
+    # A class's prototype is the mean of its best images: a quarter of its share.
+    rows, ranks = normalize(graph.smoothed(target)), np.argsort(-graph.smoothed(aligned), axis=0)
+    counts = (shares * len(rows) / 4).astype(int).clip(3)
+    best = zip(ranks.T, counts, strict=True)
+    prototypes = normalize([rows[order[:count]].mean(axis=0) for order, count in best])
+    tightness = graph.smoothed(graph.closeness)
+    return np.column_stack(
+        [
+            shortfall(top) / (np.quantile(top, 0.75) + 3 * noise),
+            shortfall(-distance),
+            shortfall((rows @ prototypes.T).max(axis=1)),
+            tightness - np.median(tightness),
+            np.full(len(rows), concentration(shares)),
+            np.ones(len(rows)),
+        ]
+    )
+
+
+def voted(votes: LeaveOneOut, logits: Array, chances: Array, rounds: int = 5) -> Array:
+    """A flag for those that the other images vote foreign. Odd images of a known class return."""
+    classes = logits.shape[1]
+    labels = np.eye(classes + 1)[np.where(chances > SUSPECT, classes, logits.argmax(axis=1))]
     weights = LOGIT_SCALE * np.r_[np.ones(classes), FOREIGN_VOTE]
     for _ in range(rounds):
-        mean = shares.mean(axis=0)
-        shares = softmax(weights * (mean + votes.predict(shares - mean)), axis=1)
-    return shares.argmax(axis=1) == classes
+        labels = softmax(weights * (labels.mean(axis=0) + votes.predict(labels)), axis=1)
+    return labels.argmax(axis=1) == classes
 
 
 def groups_of(target: Array, foreign: Array, most: int = 2000) -> list[Array]:
@@ -98,3 +93,9 @@ def groups_of(target: Array, foreign: Array, most: int = 2000) -> list[Array]:
     nearest = cosines.argmax(axis=1)[order]
     groups = (rows[order[nearest == each]] for each in np.unique(nearest))
     return sorted((each for each in groups if len(each) >= NEIGHBORS), key=len, reverse=True)
+
+
+def most_novel(target: Array, chances: Array) -> Array:
+    """The rows of the largest group among the tenth that is likeliest to be foreign."""
+    order = np.argsort(-chances, kind="stable")[: max(NEIGHBORS, len(chances) // 10)]
+    return next(iter(groups_of(target, np.isin(np.arange(len(chances)), order))), order)

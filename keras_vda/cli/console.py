@@ -47,6 +47,8 @@ def summarize(console: ConsoleProgress, run: StoredRun) -> None:
         for name, figures in metrics["per_domain"].items():
             if figures["accuracy"] is not None:
                 console.note(f"  {name}: {figures['accuracy']:.1f} % ({_compared(run, figures)})")
+    if metrics["metric"] != "mean_class_accuracy":
+        _note_balanced(console, run, metrics, "Balanced accuracy")
     beside = [_compared(run, metrics)] * (method != "source-only")
     if metrics["baseline_accuracy"] is not None and "parent" not in run.config:
         beside.append(f"starting model {metrics['baseline_accuracy']:.1f} %")
@@ -66,10 +68,18 @@ def note_validation(console: Progress, run: StoredRun) -> None:
             f"({_compared(run, figures)})"
             + (f", H-score {figures['h_score']:.1f} %" if "h_score" in figures else "")
         )
+        _note_balanced(console, run, figures, "Balanced accuracy on --target-val")
 
 
-def _compared(run: StoredRun, figures: Config) -> str:
+def _note_balanced(console: Progress, run: StoredRun, figures: Config, title: str) -> None:
+    key, method = "mean_class_accuracy", run.config["method"]
+    if figures.keys() & {f"source_only_{key}", f"baseline_{key}"}:  # older runs lack them
+        beside = f" ({_compared(run, figures, key)})" * (method != "source-only")
+        console.note(f"{title}: {method} {figures[key]:.1f} %{beside}")
+
+
+def _compared(run: StoredRun, figures: Config, key: str = "accuracy") -> str:
     if "parent" in run.config:
         parent = "teacher" if run.config["method"] == "distill" else "old model"
-        return f"{parent} {figures['baseline_accuracy']:.1f} %"
-    return f"source-only {figures['source_only_accuracy']:.1f} %"
+        return f"{parent} {figures[f'baseline_{key}']:.1f} %"
+    return f"source-only {figures[f'source_only_{key}']:.1f} %"

@@ -17,6 +17,7 @@ from keras_vda.data.domains import UNLABELLED, Domain, class_names_of, why_unlab
 from keras_vda.data.images import ImagePath
 from keras_vda.data.matching import by_number, class_numbers_of, matched
 from keras_vda.data.names import UNKNOWN, with_unknown
+from keras_vda.data.shares import class_shares_of
 from keras_vda.errors import InputError, abridged
 
 LABELLED_SHARE = 1 / 3  # of the labelled images that training draws, for those of the target
@@ -47,6 +48,7 @@ class TrainingData:
 
     Attributes:
         labelled: The images of `target` that the user has labelled for training.
+        stated_shares: Of the target's classes, as the user gave them. NaN for one left out.
     """
 
     source: Images
@@ -56,6 +58,7 @@ class TrainingData:
     class_texts: Sequence[str] = ()  # each class's description, or else its name
     labelled: Images = field(default_factory=lambda: Images([], []))
     given_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
+    stated_shares: Array | None = None
     held_out: Images = field(default_factory=lambda: Images([], []))
     held_out_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
 
@@ -112,6 +115,7 @@ class Task:
         descriptions: A file that says what the classes look like.
         labelled: Target images with labels to train on. They are not scored.
         classes: In place of those of the `sources`, which may then be none.
+        target_shares: As the setting holds them.
 
     Attributes:
         new_classes: Those that only `labelled` has.
@@ -128,6 +132,7 @@ class Task:
         descriptions: Path | None = None,
         labelled: Sequence[Domain] = (),
         classes: Classes | None = None,
+        target_shares: Sequence[str] = (),
     ) -> None:
         self.class_numbers = classes.numbers if classes else class_numbers_of(sources)
         self.sources = [by_number(domain, self.class_numbers) for domain in sources]
@@ -137,6 +142,7 @@ class Task:
         self.class_names = known + self.new_classes
         if self.new_classes and known[-1] == UNKNOWN:  # which stays the last
             self.class_names = known[:-1] + self.new_classes + known[-1:]
+        self._stated_shares = class_shares_of(target_shares, self.class_names)
         self._goes_on = classes is not None
         self._given = target_labels.by_digest(labelled, self.class_names)
         self._learnt = {*self._given, *(classes.learnt if classes else ())}
@@ -181,6 +187,7 @@ class Task:
             self.class_texts,
             labelled.take(rows[digest] for digest in sorted(rows)),
             np.array([self._given[digest] for digest in sorted(rows)], "int32"),
+            self._stated_shares,
         )
 
     @property

@@ -29,6 +29,12 @@ def accuracy(labels: Array, predicted: Array) -> float | None:
     return round(100 * float((labels == predicted)[known].mean()), 4) if known.any() else None
 
 
+def balanced_accuracy(labels: Array, predicted: Array) -> float:
+    """The mean of the classes' accuracies. Some label must be known."""
+    present = np.unique(labels[labels != UNLABELLED])
+    return round(100 * float(np.mean([(predicted[labels == y] == y).mean() for y in present])), 4)
+
+
 def wilson_interval(correct: int, images: int) -> list[float]:
     """The 95 % interval of an accuracy that was measured on a random sample.
 
@@ -83,11 +89,10 @@ def classification_figures(labels: Array, predicted: Array, class_names: Sequenc
         for i, (name, row) in enumerate(zip(class_names, confusion, strict=True))
         if row.any()
     }
-    by_class = [figures["accuracy"] for figures in per_class.values()]
     return ({} if score is None else {"h_score": score}) | {
         "images": int(confusion.sum()),
         "accuracy": accuracy(labels, predicted),
-        "mean_class_accuracy": round(float(np.mean(by_class)), 4) if by_class else None,
+        "mean_class_accuracy": balanced_accuracy(labels, predicted) if per_class else None,
         "per_class": per_class,
         "classes": list(class_names),
         "confusion": confusion.tolist(),

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_vda.auto.confidence import likely_gain
 from keras_vda.auto.decision import Decision
+from keras_vda.auto.explanation import explanation
 from keras_vda.auto.pipeline import examined
 from keras_vda.common import Array, Config
 from keras_vda.data.domains import UNLABELLED
@@ -15,23 +15,22 @@ from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.reporting import diagnostics
 from keras_vda.reporting.metrics import (
     accuracy,
+    balanced_accuracy,
     classification_figures,
     h_score,
-    paired_gain,
     task_accuracy,
 )
+from keras_vda.reporting.verdict import by_cross_validation, by_labels, verdict
 from keras_vda.selection import DEFAULT_SCORE, SCORES
 from keras_vda.selection.collapse import (
     DISQUALIFIED,
     class_shares,
     effective_classes,
-    has_narrowed,
-    is_one_class,
+    has_collapsed,
+    is_narrower,
 )
+from keras_vda.selection.evidence import TELLING_DIFFERENCE
 from keras_vda.training.plan import REFERENCE
-
-SPREAD_VARIETY = 1.4  # times source-only's effective classes
-TELLING_DIFFERENCE = 0.01  # in the default score; `scripts/compare_scores.py` tests this limit
 
 
 class Snapshot(NamedTuple):
@@ -49,6 +48,7 @@ class Outcome:
     Args:
         starting: The probabilities of the model that FixBi started from.
         decision: What `auto` chose.
+        shares: The target's class shares, as estimated before any other method has run.
         compared_with: What to call the reference, such as "the old model", if it is not
             source-only. Its figures then have the prefix `baseline_`.
 
@@ -67,11 +67,12 @@ class Outcome:
         starting: Array | None,
         history: list[Config],
         decision: Decision | None = None,
+        shares: Array | None = None,
         compared_with: str = REFERENCE,
     ) -> None:
         self.task, self.adapted, self.reference = task, adapted, reference
         self.starting, self.history, self.decision = starting, history, decision
-        self.compared_with = compared_with
+        self.shares, self.compared_with = shares, compared_with
         self.prefix = "source_only_" if compared_with == REFERENCE else "baseline_"
         self.labels = task.labels(task.targets)
         self.names = task.target_names
@@ -116,6 +117,7 @@ class Outcome:
             "metric": "mean_class_accuracy" if self.task.by_class else "overall_accuracy",
             "overall_accuracy": figures["accuracy"],
             "mean_class_accuracy": figures["mean_class_accuracy"],
+            f"{self.prefix}mean_class_accuracy": unadapted["mean_class_accuracy"],
             "verdict": self._verdict(),
             "auto": self._auto(self.decision) if self.decision else None,
             "target_val": self._compared(*evidence) if evidence else None,
@@ -132,25 +134,34 @@ class Outcome:
 
     def foreign_groups(self) -> list[list[int]]:
         """Rows of look-alikes that the model calls unknown, the most typical first."""
-        if not self.decision:
-            return []
-        unknown = np.flatnonzero(self.after.argmax(axis=1) == self.task.answers.index(UNKNOWN))
-        scored, seen = images_of(self.task.targets), examined(self.task.training_data)
-        row_of = {scored.digests[row]: int(row) for row in unknown}
-        groups = (seen.take(group).digests for group in self.decision.groups)
-        return list(filter(None, ([row_of[d] for d in each if d in row_of] for each in groups)))
+        is_unknown = self.after.argmax(axis=1) == self.task.answers.index(UNKNOWN)
+        groups = map(self._scored_rows, self.decision.groups if self.decision else [])
+        return list(filter(None, ([row for row in each if is_unknown[row]] for each in groups)))
+
+    def most_novel(self) -> list[int]:
+        """The rows to look at, if `auto` cannot tell whether any are foreign."""
+        rows = self.decision.most_novel if self.decision else None
+        return [] if rows is None else self._scored_rows(rows)
+
+    def _scored_rows(self, rows: Array) -> list[int]:
+        """Where these of the images that `auto` examined are among those that are scored."""
+        row_of = {digest: row for row, digest in enumerate(images_of(self.task.targets).digests)}
+        digests = examined(self.task.training_data).take(rows).digests
+        return [row_of[digest] for digest in digests if digest in row_of]
 
     def _auto(self, decision: Decision) -> Config:
         names, labels = self.task.class_names, self._labels_of(examined(self.task.training_data))
-        shares = class_shares(decision.labels).round(4).tolist()
+        shares, ranges = decision.shares.round(4), decision.share_intervals.T.round(4)
         return {
-            "text": decision.explanation(names),
+            "text": explanation(decision, names),
             "reason": decision.reason(len(names)),
             "chosen": list(decision.candidates),
             "estimated_accuracy": round(100 * decision.estimate, 1),
             "estimated_interval": [round(100 * end, 1) for end in decision.interval],
             "classes_present": [names[i] for i in np.flatnonzero(decision.present(len(names)))],
-            "class_shares": dict(zip(self.outputs, shares, strict=True)),
+            "class_shares": dict(zip(self.outputs, shares.tolist(), strict=True)),
+            "class_share_intervals": dict(zip(self.outputs, ranges.tolist(), strict=True)),
+            "most_novel": [self.names[row] for row in self.most_novel()],
             "unknown_groups": [[self.names[row] for row in rows] for rows in self.foreign_groups()],
             "candidate_accuracies": {
                 name: accuracy(labels, classes) for name, classes in decision.candidates.items()
@@ -158,12 +169,20 @@ class Outcome:
         }
 
     def _compared(self, labels: Array, before: Array, after: Array) -> Config:
-        return _with_h_score(labels, after, self.task.class_names) | {
-            "images": len(labels),
-            "labelled": int((labels != UNLABELLED).sum()),
-            "accuracy": accuracy(labels, after),
-            f"{self.prefix}accuracy": accuracy(labels, before),
-        }
+        return (
+            _with_h_score(labels, after, self.task.class_names)
+            | {
+                "images": len(labels),
+                "labelled": int((labels != UNLABELLED).sum()),
+                "accuracy": accuracy(labels, after),
+                f"{self.prefix}accuracy": accuracy(labels, before),
+            }
+            | {
+                f"{prefix}mean_class_accuracy": balanced_accuracy(labels, predicted)
+                for prefix, predicted in (("", after), (self.prefix, before))
+                if (labels != UNLABELLED).any()
+            }
+        )
 
     def _labels_of(self, images: Images) -> Array:
         """The true labels of these of the images that were adapted to."""
@@ -177,8 +196,8 @@ class Outcome:
             "changed_share": (self.before.argmax(1) != self.after.argmax(1)).mean(),
             "mean_confidence": self.after.max(1).mean(),
             f"{self.prefix}mean_confidence": self.before.max(1).mean(),
-            "effective_classes": effective_classes(self.after),
-            f"{self.prefix}effective_classes": effective_classes(self.before),
+            "effective_classes": effective_classes(class_shares(self.after)),
+            f"{self.prefix}effective_classes": effective_classes(class_shares(self.before)),
         }
         return (
             stored_scores(self.adapted.scores)
@@ -202,94 +221,92 @@ class Outcome:
         return {name: round(value, 4) for name, value in found.items()}
 
     def _collapse(self) -> str | None:
-        if self.decision and self.decision.reason(len(self.task.class_names)) == "some classes":
-            # Its explanation says which they are.
+        shares = self.shares
+        if self.decision:
+            # The shares are then its own labels'. If those are mostly wrong, they tell nothing.
+            even = np.full(len(self.outputs), 1 / len(self.outputs))
+            shares = even if self.decision.estimate < 0.5 else self.decision.shares
+        if not has_collapsed(self.after, shares):
             return None
-        if is_one_class(self.after):
-            shares = class_shares(self.after)
-            name = self.outputs[shares.argmax()]
-            return f"{shares.max():.0%} of the target images are classified as {name}"
-        if has_narrowed(self.after, self.before):
-            had, has = effective_classes(self.before), effective_classes(self.after)
-            return f"the predictions have narrowed from about {had:.0f} classes to {has:.0f}"
-        return None
+        found = class_shares(self.after)
+        if found.max() > 0.5:
+            name = self.outputs[found.argmax()]
+            return f"{found.max():.0%} of the target images are classified as {name}"
+        return f"the predictions keep to about {effective_classes(found):.0f} classes"
 
     def _spread(self) -> str | None:
-        known = self.after.argmax(axis=1) < self.before.shape[1]
-        if not known.any():
+        found = class_shares(self.after)
+        if not self.is_adapted or self.shares is None or not is_narrower(self.shares, found):
             return None
-        had, has = effective_classes(self.before[known]), effective_classes(self.after[known])
-        text = f"spread the predictions from about {had:.0f} classes to {has:.0f}"
-        return text if has > SPREAD_VARIETY * had else None
+        return (
+            f"spread the predictions over about {effective_classes(found):.1f} equal classes, "
+            f"where the target seems to hold {effective_classes(self.shares):.1f}"
+        )
 
     def _warnings(self) -> list[str]:
-        if collapse := self._collapse():
-            remedy = "another --backbone" if self.decision else "a lower --learning-rate"
+        if (collapse := self._collapse()) and self.decision:
             return [
-                f"The model may have collapsed: {collapse}. Unless the target really is that "
-                f"narrow, try {remedy}."
+                f"The model may have collapsed: {collapse}, and most are likely to be wrong. Check "
+                "that the images are sharp and well lit. If they are, give --target-shares or "
+                "--target-labels."
+            ]
+        if collapse:
+            return [
+                f"The model may have collapsed: {collapse}. Try a lower --learning-rate. If the "
+                "target really is that narrow, say so with --target-shares."
             ]
         if (spread := self._spread()) and self._verdict()["result"] != "helped":
-            return [
-                f"Adaptation {spread}. That is right if the target has these classes in similar "
-                f"numbers. If it does not, {self.compared_with} may be the better model."
-            ]
+            return [f"Adaptation {spread}. So {self.compared_with} may be the better model."]
         return []
+
+    @property
+    def _better(self) -> str:
+        if self.decision and self.compared_with == REFERENCE:
+            return "--target-labels or --target-shares"
+        return "--method " * (self.compared_with == REFERENCE) + self.compared_with
 
     def _verdict(self) -> Config:
         if not self.is_adapted:
-            return _verdict("not adapted", "This run is the source-only baseline.", "")
-        evidence = self.evidence()
-        if evidence is None:
+            return verdict("not adapted", "This run is the source-only baseline.", "")
+        if (evidence := self.evidence()) is None:
             return self.verdict_without_labels()
-        gain = paired_gain(*evidence)
         which = "--target-val images" if self.task.validation else "labelled target images"
-        detail = (
-            f"Of {gain.images} {which} it mended {gain.mended} and broke {gain.broken}: "
-            f"{gain.points:+.1f} points (95 % interval {gain.low:+.1f} to {gain.high:+.1f})."
-        )
-        result, headline = "unclear", "Adaptation made no clear difference."
-        if gain.low > 0:
-            result, headline = "helped", "Adaptation helped."
-        elif gain.high < 0:
-            better = "--method " * (self.compared_with == REFERENCE) + self.compared_with
-            result, headline = "hurt", f"Adaptation hurt: use {better}."
-        interval = {
-            "gain": round(gain.points, 2),
-            "interval": [round(gain.low, 2), round(gain.high, 2)],
-        }
-        return _verdict(result, headline, detail) | interval
+        return by_labels(*evidence, which, self._better)
 
     def verdict_without_labels(self) -> Config:
+        """Without any but those that were trained on."""
+        changed = self._scores()["changed_share"]
+        if self.decision and self.decision.is_unadapted:
+            detail = f"In cross-validation on its labels, {self.compared_with} was the better."
+            return verdict("not adapted", f"The run answers as {self.compared_with} does.", detail)
+        if self.decision and self.decision.checked is not None:
+            return by_cross_validation(self.decision.checked, changed, self._better)
         advice = "To be sure, label a few dozen target images at random, and give --target-val."
         lack = "There are no target labels"
         if self.task.labelled:
             lack = "The labels that were trained on cannot judge it"
-        was_so_before = self.decision is not None and is_one_class(self.before)
-        if (collapse := self._collapse()) and not was_so_before:
+        if collapse := self._collapse():
             detail = f"{lack}, but {collapse}. {advice}"
-            return _verdict("collapsed", "Adaptation may have failed.", detail)
+            return verdict("collapsed", "Adaptation may have failed.", detail)
         if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():
             detail = f"It classifies the target just as {self.compared_with} does."
-            return _verdict("unknown", "Adaptation changed no prediction.", detail)
+            return verdict("unknown", "Adaptation changed no prediction.", detail)
         gain, because = self._gain_without_labels()
-        changed = f"It changed the class of {self._scores()['changed_share']:.0%} of the images"
-        detail = f"{lack}. {changed}{because}. {advice}"
+        detail = f"{lack}. It changed the class of {changed:.0%} of the images{because}. {advice}"
         if gain > TELLING_DIFFERENCE:
-            return _verdict("probably helped", "Adaptation probably helped.", detail)
+            return verdict("probably helped", "Adaptation probably helped.", detail)
         if gain < -TELLING_DIFFERENCE:
-            return _verdict("probably hurt", "Adaptation probably hurt.", detail)
-        return _verdict("unknown", "Cannot tell whether adaptation helped.", detail)
+            return verdict("probably hurt", "Adaptation probably hurt.", detail)
+        return verdict("unknown", "Cannot tell whether adaptation helped.", detail)
 
     def _gain_without_labels(self) -> tuple[float, str]:
         """And a clause that says where it comes from."""
         if self.decision:
-            if spread := self._spread():  # features cannot tell a hidden class from an absent one
-                return 0, f" and {spread}, which is right only if the target holds that many"
-            doubt = self.decision.estimate - self.decision.interval[0]
-            gain = max(likely_gain(self.before, self.after, doubt), 0)
+            gain = max(self.decision.least_gain, 0)
             is_clear = gain > TELLING_DIFFERENCE
             return gain, ", and is sure enough of those" if is_clear else ", but is unsure of those"
+        if spread := self._spread():
+            return 0, f" and {spread}"
         had, has = (
             s.scores.get(DEFAULT_SCORE, DISQUALIFIED) for s in (self.reference, self.adapted)
         )
@@ -305,10 +322,6 @@ def stored_scores(scores: dict[str, float], prefix: str = "") -> Config:
 def read_scores(metrics: Config, prefix: str = "") -> dict[str, float]:
     stored = {k: metrics["scores"][prefix + k] for k in SCORES if prefix + k in metrics["scores"]}
     return {name: DISQUALIFIED if value is None else value for name, value in stored.items()}
-
-
-def _verdict(result: str, headline: str, detail: str) -> Config:
-    return {"result": result, "headline": headline, "text": f"{headline} {detail}".strip()}
 
 
 def _with_h_score(labels: Array, predicted: Array, class_names: list[str]) -> Config:

@@ -68,6 +68,7 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
             (len(rows), _cards(outcome, np.array(rows[: THUMBNAILS // 2])))
             for rows in outcome.foreign_groups()[:THUMBNAILS]
         ],
+        most_novel=_cards(outcome, np.array(outcome.most_novel()[:THUMBNAILS], int)),
         labelled=_labelled(outcome, method),
     )
 

@@ -96,7 +96,8 @@ def _execute(
         probabilities=_in_columns(predictor.probabilities(parent.trained, scored), places)
     )
     after = snapshot(predictor, trained, scored)
-    outcome = Outcome(task, after, before, None, trained.history, decision, OLD_MODEL)
+    shares = predictor.shares
+    outcome = Outcome(task, after, before, None, trained.history, decision, shares, OLD_MODEL)
     outcome.remarks += [KEPT] * is_kept
     timing = {"resumed_from_step": trained.restored_steps or None}
     timing["seconds"] = round(time.monotonic() - started)

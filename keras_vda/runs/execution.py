@@ -39,21 +39,25 @@ def execute(
 
     runner = experiment.runner(checkpoint, plan)
     runner.log_dir = directory.tensorboard if tensorboard else None
-    if reference is None:
+    if reference is None and plan.method != AUTO:  # which may bring its own
         runner.train(REFERENCE)
     decision = run_stages(runner, experiment.request.has_predicted_labels())
     trained = runner.trained
 
     scored = images_of([*task.targets, *task.validation])
-    adapted = reference = reference or snapshot(predictor, trained[REFERENCE], scored)
+    adapted = reference = reference or snapshot(predictor, runner.train(REFERENCE), scored)
     if last.name != REFERENCE:
-        unadapted = reference.probabilities[: sum(map(len, task.targets))]
-        adapted = snapshot(predictor, trained[last.name], scored, unadapted)
+        adapted = snapshot(predictor, trained[last.name], scored)
     starting = None
     if plan.baseline and last.starts_from:
         starting = predictor.probabilities(trained[last.starts_from], scored)
     history = [row for each in trained.values() for row in each.history]
-    outcome = Outcome(task, adapted, reference, starting, history, decision)
+    outcome = Outcome(task, adapted, reference, starting, history, decision, predictor.shares)
+    if trained[last.name].selected_step == 0:
+        outcome.remarks.append(
+            f"No checkpoint of {last.name} clearly outscored the model before it by {last.select}, "
+            "so the run keeps that model. For the last step instead, add --set select=none."
+        )
     if decision and decision.estimate < POOR and plan.recipe == "fast":
         outcome.remarks.append(_advice(task))
 

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 
 from keras_vda.auto.backbone import FULL, backbone_at_hand, costs
-from keras_vda.auto.pipeline import AUTO
+from keras_vda.auto.pipeline import AUTO, estimated_shares
 from keras_vda.common import Config
 from keras_vda.data.features import FeatureStore, architecture_digest, weights_digest
 from keras_vda.data.names import UNKNOWN
@@ -130,7 +130,8 @@ class Experiment:
     @cached_property
     def predictor(self) -> Predictor:
         extractor = Extractor(self.plan, self.backbone, self.features, self.progress)
-        return Predictor(extractor, self.task.training_data.holding_out(self.plan.source_val))
+        data = self.task.training_data.holding_out(self.plan.source_val)
+        return Predictor(extractor, data, estimated_shares)
 
     def runner(self, checkpoint: Callable[[Plan, Stage], Path], plan: Plan | None = None) -> Runner:
         """Of this experiment's plan, or of a variant of it."""

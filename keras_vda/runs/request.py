@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,10 @@ class DataRequest(DataSettings, frozen=True):
             filled_in(domain, draft.class_names, draft.class_numbers, closed_set)
             for domain in self._opened(self.target_labels, "target_labels", cache_dir, order)
         ]
-        Task(sources, [], validation, labelled=labelled, descriptions=descriptions, classes=classes)
+        task = partial(
+            Task, descriptions=descriptions, classes=classes, target_shares=self.target_shares
+        )
+        task(sources, [], validation, labelled=labelled)
         total, done = sum(map(len, (*sources, *targets, *tests, *validation, *labelled))), 0
 
         def count(images: int) -> None:
@@ -117,9 +121,8 @@ class DataRequest(DataSettings, frozen=True):
         )
         by_class = bool(benchmark and benchmark.by_class)
         train_splits = targets if tests else []
-        scored = tests or targets
-        return Task(
-            sources, scored, validation, train_splits, by_class, descriptions, labelled, classes
+        return task(
+            sources, tests or targets, validation, train_splits, by_class, labelled=labelled
         )
 
     def _opened(

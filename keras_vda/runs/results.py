@@ -15,15 +15,13 @@ from keras_vda.training.inference import Predictor
 EMBEDDED_IMAGES = 300  # of each side, for the report's map
 
 
-def snapshot(
-    predictor: Predictor, trained: Trained, scored: Images, unadapted: Array | None = None
-) -> Snapshot:
+def snapshot(predictor: Predictor, trained: Trained, scored: Images) -> Snapshot:
     probabilities = predictor.probabilities(trained, scored)
     # Content order is as good as random, so the first rows are a fair sample.
     sides = (predictor.data.source, predictor.data.target)
     source, target = (side.take(range(min(len(side), EMBEDDED_IMAGES))) for side in sides)
     embeddings: list[Array] = np.split(predictor.embedding(trained, source + target), [len(source)])
-    scores = predictor.evidence(trained, unadapted).scores()
+    scores = predictor.evidence(trained).scores()
     return Snapshot(probabilities, embeddings[0], embeddings[1], scores)
 
 

@@ -37,9 +37,10 @@ def source_statistics(
     features = partial(_features, predictor, trained)
     if data.source:
         each = max(FEWEST, (MAX_ROWS if trained.frozen else UNCACHED_ROWS) // data.num_classes)
-        taught = np.unique(data.source_labels)
+        taught, counts = np.unique(data.source_labels, return_counts=True)
         rows = np.concatenate([np.flatnonzero(data.source_labels == y)[:each] for y in taught])
         statistics = ClassStatistics.of(features(data.source.take(rows)), data.source_labels[rows])
+        statistics = statistics._replace(counts=counts)
         if trained.frozen:
             embeddings = class_embeddings(predictor, taught) if with_names else None
             is_pretrained = not predictor.extractor.plan.adds_network

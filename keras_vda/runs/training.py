@@ -12,14 +12,15 @@ from keras_vda.distribution.cluster import active_cluster, open_cluster
 from keras_vda.distribution.engines import ONE_FOR_EACH_DEVICE
 from keras_vda.distribution.feeding import check_divisible, torch_processes
 from keras_vda.errors import InputError
-from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory
+from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory, read_versioned
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment, plain
+from keras_vda.runs.owned import OwnedDirectory
 from keras_vda.runs.run import Run, load_run
 from keras_vda.runs.scaling import record_scales
 from keras_vda.training.plan import Plan
 from keras_vda.training.progress import ConsoleProgress, Progress
-from keras_vda_launcher.settings import TrainSettings
+from keras_vda_launcher.settings import Settings, StageSettings, TrainSettings
 
 
 def train(
@@ -45,7 +46,7 @@ def train(
 
 
 def train_with(settings: TrainSettings, progress: Progress) -> Run:
-    experiment = Experiment(settings, progress)
+    experiment = as_begun(settings, RunDirectory, progress)
     if cluster := active_cluster():
         for stage in experiment.draft.stages:
             check_divisible(stage.batch_size, cluster.engine.devices)
@@ -54,6 +55,25 @@ def train_with(settings: TrainSettings, progress: Progress) -> Run:
         progress.note(f"Dividing each batch among {cluster.describe()}")
     out = Path(settings.out or default_out(experiment, plan.method, experiment.config(plan)))
     return carry_out(experiment, plan, out.expanduser(), settings.overwrite, settings.tensorboard)
+
+
+def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) -> Experiment:
+    """Work in `--out` goes on without `select` and with DANN's weight of 1, if it began so."""
+    experiment, home = Experiment(given, progress), kind(Path(given.out or "").expanduser())
+    if not given.out or given.overwrite or not home.config.exists():
+        return experiment
+    stored, stages = read_versioned(home.config), {}
+    for stage in experiment.draft.stages:
+        own = (stored.get("stages") or {}).get(stage.name, {})
+        if stage.select and own.get("select", "") is None:
+            earlier = StageSettings(select=None)
+            if stage.method.startswith("dann") and own["weight"] == 1:
+                earlier = earlier.changed(weight=1.0).without(*given.options)
+            stages[stage.name] = earlier | given.stages.get(stage.name, StageSettings())
+    if not stages:
+        return experiment
+    first = Settings() if stored["select"] else Settings(select=None)
+    return Experiment(Settings.of(first, given, stages=given.stages | stages), progress)
 
 
 def carry_out(

@@ -55,7 +55,7 @@ class RecipeHyperModel(LabelFreeHyperModel):
 
     def fit(self, hp: keras_tuner.HyperParameters, plan: Plan) -> dict[str, float]:
         trained = self.runner.for_plan(plan).train(plan.stages[-1].name)
-        evidence = self.predictor.evidence(trained, self.unadapted)
+        evidence = self.predictor.evidence(trained)
         self.predictions = self.predictor.probabilities(trained, self.predictor.data.target)
         return evidence.scores()
 

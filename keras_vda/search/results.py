@@ -9,11 +9,11 @@ from keras_vda.common import Config
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.files import write_atomically, write_csv
 from keras_vda.reporting.metrics import task_accuracy
-from keras_vda.reporting.outcome import TELLING_DIFFERENCE
 from keras_vda.runs.run import Run
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate, SearchDirectory
 from keras_vda.selection import SCORES, ensv
 from keras_vda.selection.collapse import DISQUALIFIED
+from keras_vda.selection.evidence import TELLING_DIFFERENCE
 from keras_vda.training.plan import REFERENCE
 from keras_vda_launcher.settings import StageSettings
 from keras_vda_launcher.spaces import Space

@@ -16,7 +16,7 @@ from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.planning import DEFAULT_SOURCE_VAL
 from keras_vda.runs.request import IN_MEMORY
 from keras_vda.runs.run import load_run
-from keras_vda.runs.training import carry_out, default_out
+from keras_vda.runs.training import as_begun, carry_out, default_out
 from keras_vda.search import results, workers
 from keras_vda.search.directory import Candidate, SearchDirectory
 from keras_vda.search.recipe_hypermodel import RecipeHyperModel, space_of, varied
@@ -55,7 +55,7 @@ def tune(
 def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
     objective = score_name(settings.objective or DEFAULT_SCORE, more=[ENSV])
     usual = SearchSettings(method="mcc", source_val=DEFAULT_SOURCE_VAL)
-    experiment = Experiment(usual | settings, progress)
+    experiment = as_begun(usual | settings, SearchDirectory, progress)
     draft = experiment.draft
     if draft.method == REFERENCE:
         raise InputError("Source-only stands in every search. Give a --method that adapts.")

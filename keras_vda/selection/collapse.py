@@ -7,8 +7,7 @@ import numpy as np
 from keras_vda.common import Array
 
 DISQUALIFIED = -math.inf
-COLLAPSED_SHARE = 0.9  # of the rows in one class
-SHRUNK_VARIETY = 0.5  # of the unadapted model's effective classes
+VARIETY_FACTOR = 2.0  # by which predictions may be less varied than the target, or more
 FEWEST_FOR_COLLAPSE = 10  # rows; fewer may well be of one class
 
 
@@ -17,31 +16,29 @@ def class_shares(probabilities: Array) -> Array:
     return np.bincount(probabilities.argmax(axis=1), minlength=classes) / rows
 
 
-def effective_classes(probabilities: Array) -> float:
-    """The number of equally common classes that would be as varied as the predicted ones."""
-    shares = class_shares(probabilities)
+def effective_classes(shares: Array) -> float:
+    """The number of equally common classes that would be as varied."""
     return float(np.exp(-(shares * np.log(shares.clip(1e-30))).sum()))
 
 
-def is_one_class(probabilities: Array) -> bool:
-    enough = len(probabilities) >= FEWEST_FOR_COLLAPSE
-    return enough and bool(class_shares(probabilities).max() >= COLLAPSED_SHARE)
+def is_narrower(shares: Array, others: Array) -> bool:
+    """Whether they have far fewer effective classes beyond the first.
 
-
-def has_narrowed(probabilities: Array, unadapted: Array) -> bool:
-    enough = len(probabilities) >= FEWEST_FOR_COLLAPSE
-    return enough and effective_classes(probabilities) < SHRUNK_VARIETY * effective_classes(
-        unadapted
-    )
-
-
-def is_usable(probabilities: Array, unadapted: Array | None = None) -> bool:
-    """Whether the predictions are finite and have not collapsed.
-
-    Args:
-        probabilities: A model's, for the target.
-        unadapted: The source-only model's. With them, a collapse to a few classes is caught too.
+    >>> mostly_one, even = np.array([0.95, 0.05]), np.array([0.5, 0.5])
+    >>> is_narrower(mostly_one, even), is_narrower(mostly_one, mostly_one)
+    (True, False)
     """
-    if not np.isfinite(probabilities).all() or is_one_class(probabilities):
+    return VARIETY_FACTOR * (effective_classes(shares) - 1) < effective_classes(others) - 1
+
+
+def has_collapsed(probabilities: Array, shares: Array | None = None) -> bool:
+    """Against the target's class `shares`. Without them, only if every row is in one class."""
+    if len(probabilities) < FEWEST_FOR_COLLAPSE:
         return False
-    return unadapted is None or not has_narrowed(probabilities, unadapted)
+    found = class_shares(probabilities)
+    return bool(found.max() == 1) if shares is None else is_narrower(found, shares)
+
+
+def is_usable(probabilities: Array, shares: Array | None = None) -> bool:
+    """Whether a model's probabilities for the target are finite and have not collapsed."""
+    return bool(np.isfinite(probabilities).all()) and not has_collapsed(probabilities, shares)

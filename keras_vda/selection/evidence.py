@@ -17,6 +17,7 @@ MAX_ROWS = 10_000  # of each domain; bounds every score's time and memory
 MAX_DISCRIMINATED_ROWS = 2_000  # of the source, for DEV
 MAX_BLENDED_FILES = 512  # each costs two more passes through the backbone
 DEFAULT_SCORE = "neighbor_agreement"
+TELLING_DIFFERENCE = 0.01  # in the default score; `scripts/compare_scores.py` tests this limit
 
 
 class Observation(NamedTuple):
@@ -34,7 +35,7 @@ class Evidence:
         neighbors: Gives the `nearest_neighbors` of each row of `sample(target)` before training.
         source: The rows that were trained on.
         held_out: Labelled source rows that were not.
-        unadapted: The source-only model's probabilities, to tell a collapse by.
+        shares: The target's class shares, as far as they are known, to tell a collapse by.
         batch_size: The most rows that `observe` is given at once.
     """
 
@@ -43,14 +44,14 @@ class Evidence:
     neighbors: Callable[[], Array]
     source: ArrayTable | FileTable | None = None
     held_out: ArrayTable | FileTable | None = None
-    unadapted: Array | None = None
+    shares: Array | None = None
     batch_size: int = 128
 
     def scores(self, names: Iterable[str] | None = None) -> dict[str, float]:
         """By default every score that the rows allow. All are −∞ for an unusable model."""
         if names is None:
             names = [name for name in SCORES if self.held_out or not SCORES[name].needs_held_out]
-        usable = is_usable(self.on_target.probabilities, self.unadapted)
+        usable = is_usable(self.on_target.probabilities, self.shares)
         values = {name: SCORES[name].compute(self) if usable else DISQUALIFIED for name in names}
         return {name: v if np.isfinite(v) else DISQUALIFIED for name, v in values.items()}
 

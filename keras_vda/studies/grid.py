@@ -39,6 +39,7 @@ class Trace(NamedTuple):
     scores: Array  # the label-free one
     predicted: Array  # (checkpoints, scored images)
     history: list[Config]
+    kept: Array | None = None  # the predictions of the model that a stage which selects has kept
 
     def accuracies(self, task: Task, rows: slice = slice(None), is_open: bool = False) -> Array:
         """An open split is judged by its H-score."""
@@ -47,10 +48,11 @@ class Trace(NamedTuple):
             return np.array([h_score(labels, each, task.class_names) for each in predicted])
         return np.array([task_accuracy(task, labels, each) for each in predicted])
 
-    @property
-    def chosen(self) -> int:
-        """The checkpoint that `--select` would keep: the last of the best."""
-        return len(self.scores) - 1 - int(np.argmax(self.scores[::-1]))
+    def chosen(self) -> "Trace":
+        """With only what `--select` would keep: the last of the best, unless an earlier model."""
+        best = len(self.scores) - 1 - int(np.argmax(self.scores[::-1]))
+        kept = self.predicted[best] if self.kept is None else self.kept
+        return self._replace(predicted=kept[None])
 
 
 class Grid:
@@ -72,7 +74,9 @@ class Grid:
         for variant in variants:
             experiment = Experiment(self._settings(variant, task, 0), Progress())
             experiment.draft.check_can_score(self.score)
-            if experiment.earlier or any(stage.select for stage in experiment.draft.stages):
+            settings = self._settings(variant, task, 0)
+            own = [] if settings.from_run else [settings, *settings.stages.values()]
+            if experiment.earlier or any(each.select for each in own):
                 raise InputError("A table selects, and trains FixBi's starting model, by itself.")
 
     def experiment(self, variant: Settings, task: Settings, seed: int) -> Experiment:
@@ -95,14 +99,22 @@ class Grid:
         files = [self._moment(checkpoint, step) for step in steps]
         moments = [dict(np.load(file)) for file in files]
         scores, predicted = (np.array([m[key] for m in moments]) for key in ("score", "predicted"))
-        return Trace(steps, scores, predicted, read_history(checkpoint))
+        kept = None
+        if stage.select == self.score:
+            kept = np.load(self._moment(checkpoint, 0))["predicted"]
+        return Trace(steps, scores, predicted, read_history(checkpoint), kept)
 
     def trained(self, experiment: Experiment) -> Trained:
         runner = experiment.runner(lambda _, stage: self._checkpoint(experiment, stage))
         runner.watch = partial(self._record, experiment)
+        if any(stage.select for stage in runner.plan.stages):
+            runner.train(REFERENCE)
         run_stages(runner)
-        for name in runner.trained:
-            self._checkpoint(experiment, runner.plan.stage(name)).with_suffix(".done").touch()
+        for name, trained in runner.trained.items():
+            if (stage := runner.plan.stage(name)).select:
+                self._record(experiment, stage, runner.predictor, trained, 0)
+            if trained.history:  # `auto`'s own source-only model is not that stage's
+                self._checkpoint(experiment, stage).with_suffix(".done").touch()
         return runner.trained[runner.plan.stages[-1].name]
 
     def _record(
@@ -141,7 +153,9 @@ def _for_method(settings: Settings, method: str) -> Settings:
         return settings
     stored, stages = settings.method, settings.stages
     own, other = (set(option_names(last_method(each))) for each in (stored, method))
-    if stored.partition("+")[0] == method.partition("+")[0] and own <= other:
+    if stored.partition("+")[0] != method.partition("+")[0]:
+        other = set()  # MCC's weight is not DANN's
+    elif own <= other:
         return settings
     kept = {name: stages[name] for name in stages.keys() & {REFERENCE, method}}
     return settings.without(*own - other, "preset", "baseline").changed(stages=kept)

@@ -123,12 +123,15 @@ def _results(
 ) -> Iterator[Result]:
     """For the whole target, and then for each of its domains if it has several."""
     task, is_open = experiment.task, bool(experiment.request.open_split)
-    overall = trace.accuracies(task, is_open=is_open)
-    checkpoints = [-1, trace.chosen, int(overall.argmax())]
-    yield Result(label, name, "", seed, *overall[checkpoints].tolist())
+    best = int(trace.accuracies(task, is_open=is_open).argmax())
+
+    def figures(rows: slice) -> list[float]:
+        each, chosen = (own.accuracies(task, rows, is_open) for own in (trace, trace.chosen()))
+        return [float(each[-1]), float(chosen[0]), float(each[best])]
+
+    yield Result(label, name, "", seed, *figures(slice(None)))
     if len(task.targets) > 1:
         spans = pairwise(accumulate(map(len, task.targets), initial=0))
         for domain, span in zip(task.targets, spans, strict=True):
             if (task.labels([domain]) >= 0).any():
-                own = trace.accuracies(task, slice(*span), is_open)[checkpoints]
-                yield Result(label, name, domain.name, seed, *own.tolist())
+                yield Result(label, name, domain.name, seed, *figures(slice(*span)))

@@ -1,5 +1,6 @@
 """What a trained stage makes of images: probabilities, embeddings and label-free evidence."""
 
+from collections.abc import Callable
 from functools import cached_property
 from itertools import groupby
 
@@ -22,11 +23,22 @@ HEAD_BATCH_STEP = 1024
 
 
 class Predictor:
-    def __init__(self, extractor: Extractor, data: TrainingData) -> None:
-        self.extractor, self.data = extractor, data
+    """`estimate` gives the target's class shares when they are first needed."""
+
+    def __init__(
+        self,
+        extractor: Extractor,
+        data: TrainingData,
+        estimate: Callable[["Predictor"], Array | None] = lambda _: None,
+    ) -> None:
+        self.extractor, self.data, self._estimate = extractor, data, estimate
 
     def on(self, data: TrainingData | None) -> "Predictor":
-        return self if data is None else Predictor(self.extractor, data)
+        return self if data is None else Predictor(self.extractor, data, lambda _: self.shares)
+
+    @cached_property
+    def shares(self) -> Array | None:
+        return self._estimate(self)
 
     def probabilities(self, trained: Trained, images: Images) -> Array:
         classes = trained.members[0].head.outputs[0].shape[-1]
@@ -46,7 +58,7 @@ class Predictor:
         blocks = self.extractor.blocks(backbone, images, trained.frozen, HEAD_BATCH_SIZE)
         return np.concatenate([_through(head, rows).features for rows in blocks])
 
-    def evidence(self, trained: Trained, unadapted: Array | None = None) -> Evidence:
+    def evidence(self, trained: Trained) -> Evidence:
         """Its inputs are those that the stage trained on: cached features, or else pixels."""
         data, plan, backbone = self.data, self.extractor.plan, trained.members[0].backbone
 
@@ -79,7 +91,7 @@ class Predictor:
         batch_size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
         target = table(data.target)
         return Evidence(
-            observe, target, lambda: self._neighbors, source, held_out, unadapted, batch_size
+            observe, target, lambda: self._neighbors, source, held_out, self.shares, batch_size
         )
 
     @cached_property

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from keras_vda.methods.registry import split_name
+from keras_vda.selection.evidence import DEFAULT_SCORE
 from keras_vda_launcher.settings import Settings
 
 
@@ -170,12 +171,17 @@ PAPER = Recipe(
 )
 
 _NARROW = Settings(ramp_share=1.0, discriminator_width=256)
+# Most methods spread the target over classes that it lacks, and the more so the longer they train.
+_SELECTING = Settings(select=DEFAULT_SCORE)
 
 FAST = Recipe(
     # Ours: the papers' optimiser on a frozen backbone's features, with the defaults of `Settings`.
+    shared=_SELECTING,
     methods={
+        "source-only": Settings(select=None),
         # The helper networks are as narrow as the head.
-        **_each(("dann", "mstn"), _NARROW),
+        "dann": _NARROW | Settings(weight=0.2),  # the paper's 1 overwhelms a small head
+        "mstn": _NARROW,
         **_each(("cdan", "cdan+e"), _NARROW | Settings(random_width=1024)),
         "pada": _NARROW | Settings(refresh_share=0.1),
         "mdd": Settings(ramp_share=1.0, rival_width=256),
@@ -195,7 +201,8 @@ FAST = Recipe(
 
 FINETUNE = Recipe(
     # Ours: the stages that follow the fast ones. Clipping lets one rate suit every backbone.
-    shared=Settings(
+    shared=_SELECTING
+    | Settings(
         augmentation="mild-crop",
         steps=500,
         batch_size=24,

@@ -16,11 +16,12 @@ from keras_vda.data.tasks import TrainingData
 from keras_vda.distribution.cluster import active_cluster
 from keras_vda.networks import Classifier, build_head
 from keras_vda.networks.surgery import clone
+from keras_vda.selection.evidence import TELLING_DIFFERENCE
 from keras_vda.training.checkpoints import read_state, write_state
 from keras_vda.training.ensemble import Member, Trained, members_of
 from keras_vda.training.fitting import StageFit
 from keras_vda.training.inference import Predictor
-from keras_vda.training.plan import EARLIER_RUN, Plan, Stage
+from keras_vda.training.plan import EARLIER_RUN, REFERENCE, Plan, Stage
 from keras_vda.training.stepping import Stepper
 
 
@@ -51,7 +52,8 @@ class Runner:
             backbone, head = backbone or self.predictor.extractor.pretrained, None
             if stage.starts_from:
                 backbone, head = self.train(stage.starts_from, data, backbone).members[0]
-            self.trained[name] = self._fit(stage, backbone, head, self.predictor.on(data))
+            trained = self._fit(stage, backbone, head, self.predictor.on(data))
+            self.trained[name] = self._unless_no_better(stage, trained)
         return self.trained[name]
 
     def for_plan(self, plan: Plan) -> "Runner":
@@ -63,6 +65,19 @@ class Runner:
         from_elsewhere = [name for name in self.trained if name == EARLIER_RUN]
         shared = {name: self.train(name) for name in from_elsewhere + same}
         return replace(self, plan=plan, trained=shared)
+
+    def _unless_no_better(self, stage: Stage, trained: Trained) -> Trained:
+        """A stage that selects must clearly outscore source-only and the model that it began as."""
+        if not (name := stage.select) or stage.method == REFERENCE:
+            return trained
+        earlier = [self.trained[k] for k in (REFERENCE, stage.starts_from) if k in self.trained]
+
+        def score(model: Trained) -> float:
+            own = self.predictor.evidence(model).scores([name])[name]
+            return own - TELLING_DIFFERENCE * (model is trained)
+
+        best = max([trained, *(each for each in earlier if each.frozen == stage.frozen)], key=score)
+        return best if best is trained else trained._replace(members=best.members, selected_step=0)
 
     def _fit(
         self, stage: Stage, backbone: keras.Model, head: keras.Model | None, predictor: Predictor

@@ -9,6 +9,9 @@ from keras_vda.common import Config
 COLUMNS = {
     "before": "Source-only",
     "after": "`auto`",
+    "gain": "Gain",
+    "balanced before": "Balanced, source-only",
+    "balanced": "Balanced",
     "h_score": "H-score",
     "estimate": "Estimate",
     "low": "From",
@@ -31,11 +34,17 @@ def print_table(title: str, rows: Sequence[Config], columns: dict[str, str] = CO
 def print_honesty(rows: Sequence[Config]) -> None:
     errors = [abs(row["estimate"] - row["after"]) for row in rows]
     held = sum(row["low"] <= round(row["after"], 1) <= row["high"] for row in rows)
-    gains = [row["after"] - row["before"] for row in rows if "helped" in row["verdict"]]
+    gains = [row["gain"] for row in rows if "helped" in row["verdict"]]
     print(
         f"\nThe estimate is off by {np.mean(errors):.1f} on average and {max(errors):.1f} at "
         f"worst, and its range holds the truth in {held} of {len(rows)} runs. "
-        f'"Probably helped" is said {len(gains)} times, at least of {min(gains, default=0):+.1f}.'
+        f'"Helped" is said {len(gains)} times, at least of {min(gains, default=0):+.1f}.'
+    )
+    losses = [row for row in rows if row["gain"] < -5]
+    print(
+        f"{len(losses)} runs lose more than 5 points. The ranges of the class shares hold "
+        f"{100 * np.mean([row['shares held'] for row in rows]):.0f} % of the true ones. "
+        f'"No sign of other classes" is said {sum(row["no sign"] for row in rows)} times.'
     )
     for collection in dict.fromkeys(row["collection"] for row in rows):
         own = [row for row in rows if row["collection"] == collection]

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy.special import softmax
+from scipy.special import expit, softmax
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
@@ -12,9 +12,10 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto import backbone
 from keras_vda.auto.active_learning import most_informative
 from keras_vda.auto.candidates import names, probe
-from keras_vda.auto.candidates.probe import LOGIT_SCALE, RIDGE
-from keras_vda.auto.confidence import FITTED, Calibration, likely_gain, temperature_for, tempered
+from keras_vda.auto.candidates.probe import LOGIT_SCALE, RIDGE, optimism
+from keras_vda.auto.confidence import FITTED, Calibration, temperature_for, tempered
 from keras_vda.auto.decision import decide
+from keras_vda.auto.explanation import explanation
 from keras_vda.auto.few_labels import Given
 from keras_vda.auto.graph import Graph
 from keras_vda.auto.labelling import Labeller
@@ -22,29 +23,9 @@ from keras_vda.auto.problem import Problem
 from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.auto.unknown import voted
+from tests.auto.features import CALIBRATION, CLASSES, DIRECTIONS, accuracy, draw, shifted
 
 pytestmark = pytest.mark.once
-
-CLASSES, WIDTH = 6, 64
-DIRECTIONS = normalize(np.random.default_rng(0).normal(size=(CLASSES + 3, WIDTH)))
-CALIBRATION = Calibration.of(backbone.FULL)
-
-
-def draw(counts, rng, noise=0.08):
-    labels = np.repeat(np.arange(len(counts)), counts)
-    return DIRECTIONS[labels] + rng.normal(0, noise, (len(labels), WIDTH)), labels
-
-
-def shifted(counts, seed=0, noise=0.08, offset=0.6, texts=None):
-    """A problem whose target is moved towards class 0, and its truth. Later classes are foreign."""
-    rng = np.random.default_rng(seed)
-    (source, labels), (target, truth) = draw([20] * CLASSES, rng), draw(counts, rng, noise)
-    target += offset * (DIRECTIONS[0] + DIRECTIONS[-1])
-    return Problem.of(source, labels, target, [WIDTH], texts), truth.clip(max=CLASSES)
-
-
-def accuracy(scores, truth):
-    return (scores.argmax(axis=1) == truth).mean()
 
 
 def test_the_probe_is_ridge_regression_with_equally_weighted_classes():
@@ -55,16 +36,33 @@ def test_the_probe_is_ridge_regression_with_equally_weighted_classes():
     np.testing.assert_allclose(probe(problem), LOGIT_SCALE * reference.coef_.T, atol=1e-3)
 
 
-def test_a_row_is_predicted_from_the_others_alone():
+def test_the_probes_optimism_is_what_it_loses_without_an_image():
+    source, labels = draw([6, 9, 5], np.random.default_rng(0), noise=0.3)
+    problem = Problem.of(source, labels, source, [64])
+    rows, weights = problem.source.astype(float), 1 / np.bincount(labels)[labels]
+    wanted = LOGIT_SCALE * (np.eye(3)[labels] - 1 / 3)
+    expected = [
+        Ridge(RIDGE, fit_intercept=False)
+        .fit(*(np.delete(each, i, 0) for each in (rows, wanted, weights)))
+        .predict(rows[i : i + 1])[0]
+        for i in range(20)
+    ]
+    held_out = rows @ probe(problem) - optimism(problem, probe(problem))
+    np.testing.assert_allclose(held_out, expected, atol=1e-2)
+
+
+@pytest.mark.parametrize("width", [5, 30])
+def test_a_row_is_predicted_from_the_others_alone(width):
     rng = np.random.default_rng(0)
-    rows, values = normalize(rng.normal(size=(12, 5))), rng.normal(size=(12, 2))
+    features, values = rng.normal(size=(12, width)), rng.normal(size=(12, 2))
+    rows, centered = normalize(features - features.mean(axis=0)), values - values.mean(axis=0)
     expected = [
         Ridge(1, fit_intercept=False)
-        .fit(np.delete(rows, i, 0), np.delete(values, i, 0))
+        .fit(np.delete(rows, i, 0), np.delete(centered, i, 0))
         .predict(rows[i : i + 1])[0]
         for i in range(12)
     ]
-    np.testing.assert_allclose(LeaveOneOut(rows).predict(values), expected, atol=1e-8)
+    np.testing.assert_allclose(LeaveOneOut(features).predict(values), expected, atol=1e-8)
 
 
 def test_smoothing_keeps_within_a_cluster_and_spares_an_outlier():
@@ -99,25 +97,41 @@ def test_foreign_classes_are_rejected_and_grouped(seed):
 
 
 @pytest.mark.parametrize("factor", [0.9, 1.1])
-def test_near_the_novelty_limit_it_cannot_tell_and_its_range_allows_for_both(factor):
+def test_near_the_limit_it_cannot_tell_and_its_range_allows_for_both(factor):
     problem, truth = shifted([20] * 6 + [25, 15])
-    limit = factor * Labeller(problem).closed.scores.novelty.mean()
-    sure, unsure = (
-        decide(problem, CALIBRATION._replace(novelty_limit=limit, limit_spread=spread), False)
-        for spread in (1.05, 1.2)
-    )
-    np.testing.assert_array_equal(sure.labels, unsure.labels)
+    labeller = Labeller(problem)
+    _, sign = labeller.opened(expit(labeller.novelty @ CALIBRATION.novelty))
+    unsure = decide(problem, CALIBRATION._replace(foreign_limit=factor * sign), False)
     assert unsure.foreign.any() == (factor < 1)
-    assert unsure.interval[0] < (truth < CLASSES).mean() < sure.interval[0]
-    assert "cannot tell whether" in unsure.explanation("abcdef")
-    assert "cannot tell" not in sure.explanation("abcdef")
+    assert unsure.interval[0] < (truth < CLASSES).mean()
+    assert "cannot tell" in explanation(unsure, "abcdef")
+    if factor > 1:
+        assert (truth[unsure.most_novel] == CLASSES).all()
+    assert "cannot tell" not in explanation(decide(problem, CALIBRATION, False), "abcdef")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_foreign_classes_are_found_however_near_they_lie(seed):
+    rng = np.random.default_rng(seed)
+    (source, labels), (target, truth) = draw([20] * 6, rng, 0.02), draw([20] * 8, rng, 0.02)
+    # Each is mostly a known class, and all classes share much more than sets them apart.
+    target[truth > 5] = 0.5 * target[truth > 5] + 0.6 * DIRECTIONS[truth[truth > 5] - 6]
+    problem = Problem.of(source + 3 * DIRECTIONS[-1], labels, target + 3 * DIRECTIONS[-1], [64])
+    assert accuracy(decide(problem, CALIBRATION, False).labels, truth.clip(max=6)) > 0.95
+
+
+def test_no_sign_of_other_classes_is_said_only_where_they_would_show():
+    clear, blurred = (shifted([30] * 6, noise=noise)[0] for noise in (0.08, 0.6))
+    assert "no sign" in explanation(decide(clear, CALIBRATION, False), "abcdef")
+    assert "cannot tell whether" in explanation(decide(blurred, CALIBRATION, False), "abcdef")
 
 
 def test_the_vote_mends_single_mistakes_about_what_is_foreign():
     rows, truth = draw([20, 20, 20], np.random.default_rng(0))
-    labels = truth.copy()
-    labels[[0, 20, 40, 41]] = [2, 2, 0, 1]
-    assert voted(rows, labels, classes=2).tolist() == (truth == 2).tolist()
+    chances = (truth == 2) * 1.0
+    chances[[0, 20, 40, 41]] = [1, 1, 0, 0]
+    foreign = voted(LeaveOneOut(rows), np.eye(2)[truth % 2], chances)
+    assert foreign.tolist() == (truth == 2).tolist()
 
 
 @pytest.mark.parametrize("counts", [[1], [2], [0, 1, 1]])
@@ -152,21 +166,23 @@ def test_the_estimate_falls_with_the_accuracy():
     assert (np.diff(found, axis=0) < -0.05).all()
 
 
-def test_the_range_covers_sampling_error_and_is_not_claimed_for_other_backbones():
-    exact, rng = CALIBRATION._replace(error=0.0), np.random.default_rng(0)
-    low, high = exact.interval(0.7, 200)
-    shares = rng.binomial(200, 0.7, 5000) / 200
-    assert ((low <= shares) & (shares <= high)).mean() == pytest.approx(0.8, abs=0.04)
+def test_the_range_widens_for_few_images_and_is_not_claimed_for_other_backbones():
+    (low, high), (lower, higher) = (CALIBRATION.interval(0.7, images) for images in (1000, 10))
+    assert lower < low < 0.7 < high < higher
     assert {backbone.FULL, backbone.QUICK} <= json.loads(FITTED.read_bytes()).keys()
     assert Calibration.of("resnet18").interval(0.9, 1000) == (0, 1)
 
 
-def test_a_gain_must_outlast_the_doubt():
-    before = np.eye(2)[[0, 0, 1, 1] * 100]
-    after = np.array([[0.9, 0.1], [0.2, 0.8]])[[0, 1, 1, 1] * 100]
-    assert likely_gain(before, after, 0.1) == pytest.approx((100 * (0.8 - 0.2 - 0.2) - 10) / 400)
-    assert likely_gain(before, after, 0.35) < 0
-    assert likely_gain(before[:8], after[:8], 0.1) < 0
+def test_a_gain_is_claimed_only_where_there_is_one_and_is_no_larger():
+    claimed = []
+    for counts, offset in [([60] * 6, 1.6), ([60] * 6, 0.1), ([2] * 6, 1.6)]:
+        problem, truth = shifted(counts, offset=offset)
+        decision = decide(problem, CALIBRATION, closed_set=True)
+        gain = accuracy(decision.labels, truth) - (decision.candidates["probe"] == truth).mean()
+        assert decision.least_gain <= gain
+        claimed.append(decision.least_gain)
+    assert claimed[0] > 0.2 and claimed[1] <= 0 and claimed[2] < claimed[0] - 0.2
+    assert decide(problem, CALIBRATION.unchecked(), True).least_gain == 0
 
 
 def test_temperatures_reach_the_confidence_and_keep_the_classes():

@@ -137,7 +137,7 @@ def test_each_class_keeps_its_own_surest_rows():
 
 
 @once
-@pytest.mark.parametrize("given", [None, Given(np.array([3, 45]), np.array([0, 1]), 2)])
+@pytest.mark.parametrize("given", [None, Given(np.r_[3:9, 45:51], np.repeat([0, 1], 6), 2)])
 def test_a_revision_corrects_labels_and_leaves_foreign_images(given):
     rng, labels = np.random.default_rng(0), np.repeat([0, 1], 30)
 
@@ -148,7 +148,8 @@ def test_a_revision_corrects_labels_and_leaves_foreign_images(given):
     problem = Problem.of(source, labels, target, [6])
     first, foreign = decide(problem, calibration, True, given), np.arange(60) < 2
     with_column = np.where(foreign[:, None], [0, 0, 1], np.pad(first.labels, [(0, 0), (0, 1)]))
-    first = first._replace(labels=with_column, foreign=foreign)
+    ranges = np.pad(first.share_intervals, [(0, 0), (0, 1)])
+    first = first._replace(labels=with_column, foreign=foreign, share_intervals=ranges)
     second = revised(first, calibration, given, problem.with_features(*features(0.05)))
     errors = [(each.labels.argmax(axis=1) != labels)[2:].sum() for each in (first, second)]
     assert errors[1] < errors[0] / 2

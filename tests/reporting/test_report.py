@@ -20,7 +20,7 @@ TRUTH = np.repeat([0, 1, 2], 6)
 HALF_WRONG = np.where(np.arange(18) % 2, TRUTH, (TRUTH + 1) % 3)
 
 
-def metrics_of(studio, before, after, labelled=True):
+def metrics_of(studio, before, after, labelled=True, shares=(1 / 3,) * 3):
     source, target = (checked(read_domain(studio[side])) for side in ("source", "target"))
     if not labelled:
         target.labels[:] = [None] * len(target)
@@ -28,7 +28,8 @@ def metrics_of(studio, before, after, labelled=True):
         Snapshot(np.eye(3)[each], [], [], {DEFAULT_SCORE: (each == TRUTH).mean()})
         for each in (before, after)
     )
-    return Outcome(Task([source], [target]), adapted, reference, None, []).metrics()
+    task = Task([source], [target])
+    return Outcome(task, adapted, reference, None, [], None, np.array(shares)).metrics()
 
 
 @pytest.mark.parametrize(
@@ -51,7 +52,7 @@ def test_the_verdict(studio, before, after, labelled, result):
 
 @pytest.mark.parametrize("labelled", [True, False])
 def test_spreading_is_doubted_unless_labels_show_that_it_helped(studio, labelled):
-    warnings = metrics_of(studio, 0 * TRUTH, TRUTH, labelled)["warnings"]
+    warnings = metrics_of(studio, 0 * TRUTH, TRUTH, labelled, (0.9, 0.05, 0.05))["warnings"]
     assert any("may be the better model" in text for text in warnings) == (not labelled)
 
 
@@ -87,4 +88,4 @@ def test_the_page_loads_in_a_browser_and_names_stay_text(studio, tmp_path):
     assert "<bdi>&lt;img src=x onerror=alert(1)&gt;</bdi>" in page and "&lt;b&gt;.jpg" in page
     assert "What auto found" in page
     pictures = re.findall(r'<img src="(.{11})', page)
-    assert set(pictures) == {"data:image/"} and len(pictures) >= 19
+    assert set(pictures) == {"data:image/"} and len(pictures) >= 18

@@ -113,7 +113,7 @@ def test_a_finished_run_is_kept_repeated_and_built_upon(train, studio, tmp_path)
 
 @once
 def test_finetuned_fixbi_ships_its_start_with_half_of_the_vote(train):
-    run = train(recipe="finetune", method="fixbi", steps=4, precision="bfloat16")
+    run = train(recipe="finetune", method="fixbi", steps=4, precision="bfloat16", select=None)
     paths = [row["path"] for row in read_csv(run.directory.predictions)]
     pixels = load_pixels(list(map(Path, paths)), run.config["image_size"], run.config["view"])
     members = members_in(keras.saving.load_model(run.directory.model))

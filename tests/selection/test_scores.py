@@ -149,7 +149,8 @@ def test_a_collapsed_or_non_finite_model_never_wins(kind):
             chosen = p[batch[:, 0].astype(int)]
             return Observation(chosen, chosen)
 
-        return Evidence(observe, table, lambda: labels[:, None], table, table, poor).scores()
+        even = np.full(9, 1 / 9)
+        return Evidence(observe, table, lambda: labels[:, None], table, table, even).scores()
 
     assert list(scores(poor)) == list(SCORES) and np.isfinite(list(scores(poor).values())).all()
     assert set(scores(bad).values()) == {-np.inf}

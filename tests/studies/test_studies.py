@@ -37,7 +37,7 @@ def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
     first = table(1)
     whole, *by_domain = (each for each in first.results if each.method == "hot")
     hot = settings | {"temperature": 4, "weight": 2, "progress": vda.Progress()}
-    last = vda.train(**hot, out=tmp_path / "last").metrics
+    last = vda.train(**hot, select=None, out=tmp_path / "last").metrics
     chosen = vda.train(**hot, select="mixval", out=tmp_path / "chosen").metrics
     assert (whole.last, whole.label_free) == (last["target_accuracy"], chosen["target_accuracy"])
     assert whole.best_by_target_labels >= max(whole.last, whole.label_free)

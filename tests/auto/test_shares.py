@@ -1,0 +1,110 @@
+"""The estimate of the class shares, and what reads it, on generated features."""
+
+import numpy as np
+import pytest
+
+from keras_vda.auto.decision import decide
+from keras_vda.auto.explanation import explanation
+from keras_vda.auto.few_labels import Given
+from keras_vda.auto.problem import Problem
+from tests.auto.features import CALIBRATION, CLASSES, DIRECTIONS, WIDTH, accuracy, draw, shifted
+
+pytestmark = pytest.mark.once
+
+NAN = np.nan
+
+
+def blurred_pair(counts, seed=0):
+    """Two classes that overlap so far that only the shares could say where to divide them."""
+    rng = np.random.default_rng(seed)
+    (source, labels), (target, truth) = draw([200, 200], rng, 0.3), draw(counts, rng, 0.3)
+    across = DIRECTIONS[0] - DIRECTIONS[1]
+    middle = (DIRECTIONS[0] + DIRECTIONS[1]) / 2
+    target += 0.5 * (middle - DIRECTIONS[truth])  # the shift halves the difference
+    target += across + 4 * DIRECTIONS[-1]
+    return Problem.of(source, labels, target, [WIDTH]), truth
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("common", range(3))
+def test_the_commonest_class_is_kept_whichever_way_the_target_has_moved(common, seed):
+    counts = np.where(np.arange(CLASSES) == common, 100, 4)
+    problem, truth = shifted(counts, seed, noise=0.15, offset=0.9)
+    decision = decide(problem, CALIBRATION, closed_set=False)
+    assert accuracy(decision.labels, truth) > 0.97 and decision.present(CLASSES).all()
+    low, high = decision.share_intervals
+    assert (low <= counts / 120).all() and (counts / 120 <= high).all()
+    assert f"commonest class seems to be {'abcdef'[common]}" in explanation(decision, "abcdef")
+
+
+@pytest.mark.parametrize("counts", [[100, 100], [190, 10]])
+def test_where_two_readings_fit_it_stays_near_the_unadapted_model_and_says_so(counts):
+    problem, truth = blurred_pair(counts)
+    decision = decide(problem, CALIBRATION, closed_set=True)
+    unadapted = (decision.candidates["probe"] == truth).mean()
+    assert accuracy(decision.labels, truth) > unadapted - 0.1 and decision.least_gain <= 0
+    assert "--target-shares settles it" in explanation(decision, "ab")
+    (low, high) = decision.share_intervals[:, 0]
+    assert low < 0.65 and high > 0.9
+
+
+@pytest.mark.parametrize(("counts", "stated"), [([100, 100], [0.5, 0.5]), ([20, 180], [NAN, 0.9])])
+def test_stated_shares_settle_it(counts, stated):
+    problem, truth = blurred_pair(counts)
+    decision = decide(problem._replace(stated_shares=np.array(stated)), CALIBRATION, True)
+    assert decision.bolder is None and decision.shares[0] == pytest.approx(counts[0] / 200, abs=0.1)
+    assert accuracy(decision.labels, truth) > (decision.candidates["probe"] == truth).mean() + 0.15
+
+
+@pytest.mark.parametrize("stated", [0.55, 1.0])
+def test_a_rough_share_does_not_override_what_is_plain(stated):
+    problem, truth = shifted([4, 100, 4, 4, 4, 4])
+    shares = np.array([NAN, stated, NAN, NAN, NAN, NAN])
+    decision = decide(problem._replace(stated_shares=shares), CALIBRATION, True)
+    assert accuracy(decision.labels, truth) > 0.95
+
+
+def test_a_few_labels_settle_it():
+    problem, truth = blurred_pair([20, 180])
+    rows = np.random.default_rng(0).permutation(200)[:20]
+    decision = decide(problem, CALIBRATION, True, Given(rows, truth[rows], 2))
+    assert accuracy(decision.labels, truth) > 0.8
+
+
+def test_labels_that_were_chosen_are_not_counted_as_a_sample():
+    problem, truth = shifted([4, 150, 4, 4, 4, 4], noise=0.2)
+    rows = np.r_[np.flatnonzero(truth != 1), 4, 5]
+    decision = decide(problem, CALIBRATION, True, Given(rows, truth[rows], CLASSES))
+    assert decision.shares[1] == pytest.approx(150 / 170, abs=0.03)
+
+
+def test_cross_validation_never_shows_a_label_to_the_model_that_it_judges():
+    given, seen = Given(np.arange(0, 50, 2), np.arange(25) % 3, 3), []
+
+    def recalled(others):
+        seen.append(len(others.rows))
+        logits = np.tile([0.0, 0, 0, 1], (50, 1))
+        logits[others.rows, others.labels] = 2
+        return logits
+
+    assert (given.cross_validated(recalled) == 3).all() and min(seen) == 22
+
+
+def test_a_model_that_the_labels_show_to_be_worse_is_not_shipped(monkeypatch):
+    problem, truth = shifted([20] * 6, offset=0.1)
+    monkeypatch.setattr("keras_vda.auto.few_labels.self_train", lambda logits, *_, **__: -logits)
+    rows = np.arange(0, 120, 10)
+    decision = decide(problem, CALIBRATION, True, Given(rows, truth[rows], CLASSES))
+    assert decision.is_unadapted and accuracy(decision.labels, truth) == 1
+
+
+def test_images_that_have_lost_their_classes_are_not_taken_for_a_target_of_one():
+    problem, _ = shifted([60], offset=0.3)
+    rng = np.random.default_rng(0)
+    source, labels = draw([20] * CLASSES, rng)
+    blank = DIRECTIONS[-1] + 0.3 * DIRECTIONS[0] + rng.normal(0, 0.02, (60, WIDTH))
+    real, ruined = (
+        decide(each, CALIBRATION, True)
+        for each in (problem, Problem.of(source, labels, blank, [WIDTH]))
+    )
+    assert ruined.estimate < 0.5 < real.estimate and ruined.least_gain <= 0
