@@ -15,7 +15,7 @@ from keras_vda.selection.collapse import class_shares
 
 COVERAGE = 0.8  # of the ranges, as `metrics.json` promises
 FITTED = resources.files("keras_vda.auto") / "calibration.json"
-FEW_IMAGES = 50  # with so many, sampling adds as much error as the estimate has of its own
+FEW_IMAGES = 25  # with so many, sampling adds as much error as the estimate has of its own
 # Between these multiples of the limit, open and closed targets of the study overlap.
 BORDERLINE = 0.5, 1.25
 
@@ -52,10 +52,10 @@ class Calibration(NamedTuple):
     def is_borderline(self, sign: float) -> bool:
         return BORDERLINE[0] < sign / self.foreign_limit < BORDERLINE[1]
 
-    def interval(self, estimate: float, images: int) -> tuple[float, float]:
+    def interval(self, estimate: float, images: int, shares: Array) -> tuple[float, float]:
         if self.errors is None:
             return 0.0, 1.0
-        low, high = _moved(np.array(estimate), np.array(self.errors) * error_scale(images))
+        low, high = _moved(np.array(estimate), np.array(self.errors) * error_scale(images, shares))
         return float(low), float(high)
 
     def share_intervals(self, shares: Array, estimate: float) -> Array:
@@ -63,8 +63,9 @@ class Calibration(NamedTuple):
         return _moved(share_hull(shares, estimate), np.array([[-width], [width]]))
 
 
-def error_scale(images: int) -> float:
-    return float(np.sqrt(1 + FEW_IMAGES / images))
+def error_scale(images: int, shares: Array) -> float:
+    """Images of one class are right or wrong together, however many they are."""
+    return float(np.sqrt(1 + FEW_IMAGES / images) * (1 + concentration(shares)))
 
 
 def share_hull(shares: Array, estimate: float) -> Array:
@@ -107,7 +108,8 @@ def evidence(labeller: Labeller, labelling: Labelling, foreign_chances: Array, g
         np.einsum("nd,nd->n", centered, centers[labels])[among].mean(),
         np.log1p(max(np.trace(problem.centers @ labeller.weights), 0) / classes / labeller.noise),
     ]
-    overall = [by_mixture[among].mean(), by_source[among].mean(), np.log1p(given / classes), 1]
+    overall = [by_mixture[among].mean(), labeller.kappa * by_source[among].mean()]
+    overall += [np.log1p(given / classes), 1]
     overall += [concentration(shares) * each for each in if_one_class]
     own = np.c_[np.log1p(margins), by_mixture, np.tile(overall, (len(rows), 1))]
     foreign = np.c_[_log_odds(foreign_chances), np.ones(len(rows))]

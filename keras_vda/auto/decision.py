@@ -92,8 +92,9 @@ def decide(
     is_blind = estimate < SEES_FOREIGN and not labelling.foreign.any()
     if not closed_set and (is_blind or (calibration.is_borderline(sign) and not given)):
         disputed = float(opened.foreign.mean())
-    low, high = calibration.interval(estimate, int(judged.sum()))
-    shares = calibration.share_intervals(class_shares(labelling.logits), estimate)
+    shares = class_shares(labelling.logits)
+    low, high = calibration.interval(estimate, int(judged.sum()), shares)
+    shares = calibration.share_intervals(shares, estimate)
     if labelling.bolder is not None:  # the ranges span both readings
         other = np.bincount(labelling.bolder, minlength=shares.shape[1]) / len(judged)
         shares = np.stack([np.minimum(shares[0], other), np.maximum(shares[1], other)])

@@ -44,6 +44,7 @@ class Labeller:
         logits: Those of the target.
         unadapted: The same; or the old model's, if there is one.
         noise: The standard deviation of a logit within a source class.
+        kappa: The accuracy on source images that it has not seen: 0 for chance, and 1 if perfect.
     """
 
     def __init__(self, problem: Problem) -> None:
@@ -57,6 +58,8 @@ class Labeller:
         held_out = problem.source @ self.weights - optimism(problem, self.candidates["probe"])
         residuals = held_out - class_means(held_out, problem.labels)[problem.labels]
         self.noise = max(float(residuals.std()), 0.1)
+        right = class_means(held_out.argmax(axis=1) == problem.labels, problem.labels)
+        self.kappa = max(float(right.sum() - 1) / (len(right) - 1), 0)
         self.mixture = Mixture(problem, held_out, self.logits)
         self.votes = LeaveOneOut(problem.target)
 

@@ -18,7 +18,8 @@ from keras_vda.auto.shares import concentration
 from keras_vda.common import Array
 from keras_vda.data.rows import evenly_spaced
 
-# Both were chosen on the study's cases.
+# All three were chosen on the study's cases.
+LEAST_SPREAD = 0.15  # so that a target of near copies does not magnify its every difference
 SUSPECT = 0.35  # the chance of being foreign from which an image is put to the vote
 FOREIGN_VOTE = 0.85  # its weight against a vote for a class, so that doubtful images stay known
 GROUP_DISTANCE = 0.75  # mean cosine distance; within a class it is mostly less, between two more
@@ -56,11 +57,16 @@ def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Ar
     best = zip(ranks.T, counts, strict=True)
     prototypes = normalize([rows[order[:count]].mean(axis=0) for order, count in best])
     tightness = graph.smoothed(graph.closeness)
+    shortfalls = np.c_[
+        shortfall(top) / (np.quantile(top, 0.75) + 3 * noise),
+        shortfall(-distance),
+        shortfall((rows @ prototypes.T).max(axis=1)),
+    ]
+    # In units of the spread within the better half, so that a small but clear gap counts.
+    spread = np.ptp(np.quantile(shortfalls, [0.1, 0.5], axis=0), axis=0) + LEAST_SPREAD
     return np.column_stack(
         [
-            shortfall(top) / (np.quantile(top, 0.75) + 3 * noise),
-            shortfall(-distance),
-            shortfall((rows @ prototypes.T).max(axis=1)),
+            np.arcsinh(shortfalls / spread),
             tightness - np.median(tightness),
             np.full(len(rows), concentration(shares)),
             np.ones(len(rows)),

@@ -98,7 +98,8 @@ def calibrate(records: list[Record]) -> Calibration:
         limit, coefficients = fits[each.collection]
         own = each.chosen(limit)
         estimate = expit(own.evidence @ coefficients).mean()
-        errors.append((arcsine(own.right.mean()) - arcsine(estimate)) / error_scale(len(own.right)))
+        error = arcsine(own.right.mean()) - arcsine(estimate)
+        errors.append(error / error_scale(len(own.right), own.shares))
         (low, high), true = arcsine(share_hull(own.shares, estimate)), arcsine(own.true_shares)
         outside = np.maximum(low - true, true - high)[true > 0] / (1 - estimate)
         share_errors += outside.tolist()

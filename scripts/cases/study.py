@@ -5,6 +5,7 @@ import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,6 +120,7 @@ class Study:
         self.store = FeatureStore(cache_folder(None) / "features")
         self.calibration, self._old_run = cache(self._calibration), cache(self._train_old_run)
         self._features: dict[Path, Array] = {}
+        self._measured = count()
         self._scratch = tempfile.TemporaryDirectory()
         self._latest: tuple[Config, Experiment] | None = None
         self.out.mkdir(parents=True, exist_ok=True)
@@ -146,7 +148,8 @@ class Study:
         file = self.out / measure.__name__ / f"{' '.join(map(str, [case.name, *arguments]))}.json"
         if not file.exists():
             write_json(file, measure(self, case, *arguments))
-            release_memory()
+            if next(self._measured) % 10 == 0:  # afterwards, everything is compiled again
+                release_memory()
         return {"case": case.name, "collection": case.collection} | json.loads(file.read_bytes())
 
     def listings(self, case: Case, seed: int) -> tuple[Listing, Listing]:

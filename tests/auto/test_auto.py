@@ -166,11 +166,15 @@ def test_the_estimate_falls_with_the_accuracy():
     assert (np.diff(found, axis=0) < -0.05).all()
 
 
-def test_the_range_widens_for_few_images_and_is_not_claimed_for_other_backbones():
-    (low, high), (lower, higher) = (CALIBRATION.interval(0.7, images) for images in (1000, 10))
-    assert lower < low < 0.7 < high < higher
+def test_the_range_widens_for_few_or_uneven_images_and_is_not_claimed_for_other_backbones():
+    even, uneven = np.array([0.5, 0.5]), np.array([0.9, 0.1])
+    low, high = CALIBRATION.interval(0.7, 1000, even)
+    for lower, higher in (
+        CALIBRATION.interval(0.7, *each) for each in ((10, even), (1000, uneven))
+    ):
+        assert lower < low < 0.7 < high < higher
     assert {backbone.FULL, backbone.QUICK} <= json.loads(FITTED.read_bytes()).keys()
-    assert Calibration.of("resnet18").interval(0.9, 1000) == (0, 1)
+    assert Calibration.of("resnet18").interval(0.9, 1000, even) == (0, 1)
 
 
 def test_a_gain_is_claimed_only_where_there_is_one_and_is_no_larger():
