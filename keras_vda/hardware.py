@@ -4,12 +4,16 @@ import ctypes
 import gc
 import os
 import platform
+import re
 import timeit
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
+import joblib
 import keras
 
+from keras_vda.common import Config
 from keras_vda_launcher.backends import why_on_cpu
 from keras_vda_launcher.locations import cache_folder
 
@@ -33,6 +37,29 @@ def has_accelerator() -> bool:
 def device_name() -> str:
     """Such as `"the CPU"` or `"NVIDIA H100 80GB HBM3"`."""
     return _device().name
+
+
+@cache
+def cores() -> int:
+    """Those that this process may use, by its affinity and its container's limits."""
+    return joblib.cpu_count()
+
+
+def machine() -> Config:
+    """What sets the order of sums, and so the rounding that a long training amplifies."""
+    listing, threads = Path("/proc/cpuinfo"), cores()
+    model = re.search(r"model name\s*: (.*)", listing.read_text() if listing.exists() else "")
+    if keras.backend.backend() == "torch":
+        import torch
+
+        threads = torch.get_num_threads()
+    elif keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        chosen = tf.config.threading.get_intra_op_parallelism_threads()
+        threads = chosen or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or threads
+    processor = model[1] if model else platform.processor() or platform.machine()
+    return {"processor": processor, "threads": threads, "device": device_name()}
 
 
 def unused_gpu() -> str | None:

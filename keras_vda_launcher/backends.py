@@ -37,10 +37,11 @@ def backend_defaults(backend: str) -> dict[str, str]:
 
 
 def best_backend() -> str:
-    """Asking a backend takes seconds, so that is done only where the packages leave a choice."""
+    """The first that computes on the GPU. Only those with CUDA are asked: it takes seconds."""
     installed = installed_backends()
     able = [name for name in installed if has_cuda(name)] if gpus.has_gpu_driver() else []
-    working = (name for name in able if name == able[-1] or ask(name).gpus)
+    # JAX's CUDA packages also make TensorFlow seem to have CUDA, but not the other way round.
+    working = (name for name in sorted(able, key="jax".__ne__) if ask(name).gpus)
     return next(working, next(iter(installed), BACKENDS[0]))
 
 

@@ -30,7 +30,8 @@ def _tensorflow() -> list[str]:
     import tensorflow as tf
 
     ones = tf.ones((1, 1, 1, 1))
-    tf.nn.conv2d(ones, ones, 1, "VALID").numpy()
+    # Keras compiles every step on a GPU, which also needs ptxas, and libdevice for `exp`.
+    tf.function(lambda x: tf.exp(tf.nn.conv2d(x, x, 1, "VALID")), jit_compile=True)(ones).numpy()
     details = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     return [each.get("device_name", "GPU") for each in details]
 

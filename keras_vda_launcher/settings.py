@@ -25,7 +25,7 @@ from keras_vda_launcher.spaces import Space
 
 # What `config.json` records besides settings.
 RECORDS = ("format_version", "versions", "data", "baseline_digest")
-# These are recorded when a run starts. They follow from its settings and data, and do not name it.
+# These are recorded when a run starts. They do not name it.
 DERIVED = (
     "backbone_digest",
     "architecture_digest",
@@ -33,6 +33,7 @@ DERIVED = (
     "class_numbers",
     "unknown_images",
     "labelled_images",
+    "machine",
 )
 
 

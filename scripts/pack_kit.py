@@ -145,7 +145,7 @@ def add_weights(name: str, folder: Path) -> None:
     address = networks.BACKBONES.get(name, name)
     if not address.startswith("hf://"):
         raise InputError(f"Give --backbone an hf:// address or one of {list(networks.BACKBONES)}.")
-    networks.load_backbone(address)  # downloads the files that loading reads
+    networks.load_backbone(name)  # downloads the files that loading reads
     entry = "--".join(["models", *address.removeprefix("hf://").split("/")])
     no_blobs = shutil.ignore_patterns("blobs")  # the links to them are copied as files
     shutil.copytree(Path(HF_HUB_CACHE, entry), folder / entry, ignore=no_blobs)

@@ -8,7 +8,6 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.vectors import VectorFile
-from keras_vda.errors import InputError
 from keras_vda.hardware import operations_per_second
 from keras_vda.networks.backbones import (
     BACKBONES,
@@ -18,7 +17,7 @@ from keras_vda.networks.backbones import (
     image_text_model,
     named_parts,
 )
-from keras_vda.networks.hub import bytes_to_download
+from keras_vda.networks.hub import PINNED, megabytes_to_download
 from keras_vda.training.plan import Plan
 
 FULL, QUICK = f"dinov2-small+{IMAGE_TEXT}", WITH_PATCHES
@@ -28,23 +27,16 @@ OPERATIONS = {FULL: 47e9, QUICK: 12e9, IMAGE_TEXT: 35e9}  # for an image of 224 
 SMALL_OPERATIONS = 1e9
 
 
-def backbone_at_hand() -> str:
-    """The best whose weights are on this machine or can be downloaded."""
-    have = {name: bytes_to_download(BACKBONES[name]) is not None for name in (QUICK, IMAGE_TEXT)}
-    return QUICK if not have[IMAGE_TEXT] else FULL if have[QUICK] else IMAGE_TEXT
+def addresses_of(plan: Plan) -> list[str]:
+    """Of the pinned models that it needs."""
+    names = named_parts(plan.backbone) + [LOW_RESOLUTION] * plan.adds_network
+    return [each for each in dict.fromkeys(map(BACKBONES.__getitem__, names)) if each in PINNED]
 
 
 def costs(plan: Plan, images: int) -> list[str]:
     """What will be downloaded, and how long the run will take."""
-    backbone, names = plan.backbone, named_parts(plan.backbone)
-    addresses = dict.fromkeys(BACKBONES[n] for n in names + [LOW_RESOLUTION] * plan.adds_network)
-    sizes = {address: bytes_to_download(address) for address in addresses}
-    if plan.adds_network and sizes[BACKBONES[LOW_RESOLUTION]] is None:
-        raise InputError(
-            f"--recipe finetune needs {BACKBONES[LOW_RESOLUTION]}, which cannot be downloaded. "
-            "Check the network, or add --backbone-rate 0.1 to train the backbone itself."
-        )
-    notes = [f"Downloading {each} ({n / 1e6:,.0f} MB), once" for each, n in sizes.items() if n]
+    backbone, sizes = plan.backbone, {a: megabytes_to_download(a) for a in addresses_of(plan)}
+    notes = [f"Downloading {each} ({size:,} MB), once" for each, size in sizes.items() if size]
     if backbone in OPERATIONS:
         minutes = _minutes(images * OPERATIONS[backbone] * (plan.image_size / 224) ** 2)
         notes.append(

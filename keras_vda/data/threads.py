@@ -1,12 +1,13 @@
 """Work on all cores, within a bound on what it holds at once."""
 
 import math
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
+
+from keras_vda.hardware import cores
 
 MAX_THREADS = 16
 
@@ -37,7 +38,7 @@ class Budget:
 def in_threads(function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
     """`map` on all cores: decoding, resizing and hashing release the interpreter lock."""
     items = list(items)
-    threads = min(os.cpu_count() or 1, MAX_THREADS)
+    threads = min(cores(), MAX_THREADS)
     size = max(1, math.ceil(len(items) / threads))
     shares = [items[first : first + size] for first in range(0, len(items), size)]
     with ThreadPoolExecutor(threads) as pool:

@@ -112,7 +112,7 @@ def joined_features(parts: list[Array]) -> Array:
 
 
 def image_text_model() -> siglip.SigLIP:
-    return siglip.SigLIP(hub.fetch(BACKBONES[IMAGE_TEXT], *siglip.FILES))
+    return siglip.SigLIP(hub.fetch(BACKBONES[IMAGE_TEXT]))
 
 
 def _from_file(file: str) -> keras.Model:
@@ -134,12 +134,13 @@ def _features(name: str, pixels: Tensor, parts: list[str]) -> list[Tensor]:
         rescale = keras.layers.Rescaling(
             *_rescaling(IMAGENET_STATISTICS), name=f"normalize{suffix}"
         )
-        return [mobilenet.features(hub.fetch(address, hub.WEIGHTS), rescale(pixels))]
+        return [mobilenet.features(hub.fetch(address), rescale(pixels))]
     import keras_hub  # takes seconds, so only those who need it pay
 
     if name == IMAGE_TEXT:
         normalized = keras.layers.Rescaling(1 / 127.5, -1, name=f"normalize{suffix}")(pixels)
         return [image_text_model().image_tower(size)({"images": normalized})]
+    address = str(hub.fetch(address)) if address in hub.PINNED else address
     network = at_image_size(keras_hub.models.Backbone.from_preset(address), size)
     network.name += suffix
     rescale = keras.layers.Rescaling(*_scale_and_offset(address), name=f"normalize{suffix}")
@@ -201,7 +202,9 @@ def _transformers_statistics(address: str) -> dict[str, Any]:
     file = Path(address, "preprocessor_config.json")
     if address.startswith(hub.PREFIX):
         try:
-            file = hub.fetch(address, file.name) / file.name
+            file = Path(
+                huggingface_hub.hf_hub_download(address.removeprefix(hub.PREFIX), file.name)
+            )
         except huggingface_hub.errors.LocalEntryNotFoundError:
             raise  # offline: the file may well exist, and a guess would change the features
         except huggingface_hub.errors.EntryNotFoundError:

@@ -18,14 +18,13 @@ from keras_vda.errors import InputError
 from keras_vda.networks.hub import WEIGHTS
 from keras_vda.networks.positions import resample_table
 
-FILES = ("config.json", "tokenizer.model", WEIGHTS)
 USUAL_HEADS = 12  # a checkpoint's config leaves out what is as in the base model
 END_TOKEN = 1
 TEXTS_AT_ONCE = 16
 
 
 class SigLIP:
-    """The checkpoint in a folder that has the `FILES`."""
+    """The checkpoint in a folder that has its config, tokenizer and weights."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -91,7 +90,12 @@ class SigLIP:
         tokenizer = sentencepiece.SentencePieceProcessor(model_proto=model)
         tokens = np.zeros((len(texts), length), "int32")
         for row, text in zip(tokens, texts, strict=True):
-            pieces = [*tokenizer.encode(text.lower())[: length - 1], END_TOKEN]
+            pieces = [*tokenizer.encode(text.lower().encode(errors="replace")), END_TOKEN]
+            if (excess := len(pieces) - length) > 0:
+                raise InputError(
+                    f"The text {text!r:.100}… is too long for SigLIP 2, which reads {length} "
+                    f"tokens. Shorten that class's line in --descriptions by {excess} words."
+                )
             row[: len(pieces)] = pieces
         return tokens
 

@@ -106,7 +106,9 @@ class Parent:
     ) -> Path:
         """Have `work` fill the new run's directory, unless that run is finished already."""
         own = self.run.path.resolve()
-        identity = {key: value for key, value in config.items() if key != "versions"}
+        identity = {
+            key: value for key, value in config.items() if key not in ("versions", "machine")
+        }
         tag = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]
         place = Path(out or f"runs/{own.name}-{config['method']}-{tag}").expanduser()
         if place.resolve().is_relative_to(own):

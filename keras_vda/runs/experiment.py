@@ -10,16 +10,16 @@ from typing import Any
 
 import keras
 
-from keras_vda.auto.backbone import FULL, backbone_at_hand, costs
+from keras_vda.auto.backbone import FULL, addresses_of, costs
 from keras_vda.auto.pipeline import AUTO, estimated_shares
 from keras_vda.common import Config
 from keras_vda.data.features import FeatureStore, architecture_digest, weights_digest
 from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
-from keras_vda.hardware import device_name, unused_gpu
+from keras_vda.hardware import device_name, machine, unused_gpu
 from keras_vda.methods.registry import is_method
-from keras_vda.networks import load_backbone
+from keras_vda.networks import hub, load_backbone
 from keras_vda.networks.backbones import IMAGE_TEXT, LOW_RESOLUTION, named_parts
 from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
@@ -76,12 +76,7 @@ class Experiment:
         if settings.task and not settings.open_split:
             self.draft = self.draft.changed(closed_set=True)
         if "backbone" not in settings.given and self.draft.stages[-1].frozen:
-            self.draft = self.draft.changed(backbone=backbone_at_hand())
-            if self.draft.backbone != FULL:
-                self._warnings.append(
-                    f"Some of the weights of {FULL} cannot be downloaded, so this run goes on with "
-                    f"{self.draft.backbone}, which is less accurate."
-                )
+            self.draft = self.draft.changed(backbone=FULL)
         if settings.descriptions and IMAGE_TEXT not in named_parts(self.draft.backbone):
             self._warnings.append(f"Without {IMAGE_TEXT}, --descriptions has no effect.")
 
@@ -116,6 +111,8 @@ class Experiment:
         if plan.method == AUTO and plan.stages[-1].frozen:
             for note in costs(plan, len(data.source + data.target)):
                 self.progress.note(note)
+            for address in addresses_of(plan):  # so that none fails after the work has begun
+                hub.fetch(address)
 
     @cached_property
     def backbone(self) -> keras.Model:
@@ -182,6 +179,7 @@ def records(task: Task) -> Config:
         "pixel_scales": record_scales(task),
         "class_numbers": task.class_numbers,
         "unknown_images": task.unknown_images,
+        "machine": machine(),
     }
 
 

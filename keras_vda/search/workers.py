@@ -18,7 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from keras_vda.errors import InputError
-from keras_vda.hardware import release_gpu_memory
+from keras_vda.hardware import cores, release_gpu_memory
 from keras_vda.search.directory import SearchDirectory
 from keras_vda.training.progress import Progress
 from keras_vda_launcher import gpus
@@ -159,7 +159,7 @@ class LocalWorkers:
 
     def _start(self, slot: int) -> tuple[str, subprocess.Popen[bytes]]:
         name = f"worker{slot}-{uuid.uuid4().hex[:6]}"
-        threads = str(max(1, (os.cpu_count() or 1) // self.count))
+        threads = str(max(1, cores() // self.count))
         environment = dict.fromkeys(THREAD_VARIABLES, threads) | dict(os.environ)
         environment |= {ID: name, "no_grpc_proxy": os.environ[ADDRESS]}
         if self.gpus:

@@ -2,7 +2,6 @@
 
 import gc
 import json
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import joblib
 import numpy as np
 from PIL import Image
 
@@ -22,7 +22,7 @@ FEATURE_WIDTH = 384  # DINOv2-small's
 HEAD_BATCH = 36
 HEAD_STEPS = 250
 INPUT_BATCH = 36
-CORES = os.cpu_count() or 1
+CORES = joblib.cpu_count()
 
 # The clock at the start, after the round that compiles, and after each timed round.
 Marks: TypeAlias = list[float]

@@ -139,23 +139,6 @@ def test_a_new_candidate_counts_and_is_reported(train, monkeypatch):
     assert auto["candidate_accuracies"] == {"probe": 100, "contrary": 0}
 
 
-@pytest.mark.parametrize(
-    ("sizes", "chosen", "said"),
-    [
-        ((0, 1.5e9), backbone.FULL, "Downloading hf://google/siglip2-base-patch16-224 (1,500 MB)"),
-        ((0, None), backbone.QUICK, f"goes on with {backbone.QUICK}"),
-        ((None, 0), "siglip2-base", "goes on with siglip2-base"),
-    ],
-)
-def test_the_run_says_what_it_downloads_or_does_without(sizes, chosen, said, studio, monkeypatch):
-    monkeypatch.setattr(backbone, "bytes_to_download", lambda address: sizes["siglip" in address])
-    listener = Listener()
-    experiment = Experiment(Settings(source=studio["source"], target=studio["target"]), listener)
-    experiment.announce_costs()
-    assert experiment.plan.backbone == chosen and said in "\n".join(listener.heard)
-    assert listener.heard[-1].startswith("This takes about")
-
-
 @pytest.mark.parametrize("change", [{}, {"image_size": 96}, {"recipe": "paper"}])
 def test_a_range_is_claimed_only_for_the_features_that_it_was_fitted_on(change):
     plan = make_plan(Settings(backbone=backbone.FULL, **change))

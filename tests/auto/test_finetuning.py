@@ -105,14 +105,6 @@ def test_it_exports(train, tmp_path):
 
 
 @once
-def test_missing_weights_are_named_before_any_work(train, monkeypatch, tmp_path):
-    monkeypatch.setattr("keras_vda.auto.backbone.bytes_to_download", lambda address: None)
-    with pytest.raises(vda.InputError, match=r"resnet18.*cannot be downloaded"):
-        train()
-    assert not (tmp_path / "run").exists()
-
-
-@once
 def test_the_plan():
     def names(plan):
         return [stage.name for stage in plan.stages]

@@ -55,7 +55,9 @@ def machine(programs, monkeypatch):
     ("with_cuda", "working", "expected"),
     [
         ([], [], "tensorflow"),
-        (["torch"], None, "torch"),  # nothing to ask
+        (["torch"], ["torch"], "torch"),
+        (["torch"], [], "tensorflow"),  # a card too old for its kernels
+        (["tensorflow", "jax"], ["tensorflow", "jax"], "jax"),
         (["tensorflow", "torch"], ["torch"], "torch"),
         (backends.BACKENDS, ["jax", "torch"], "jax"),
     ],

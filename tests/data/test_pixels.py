@@ -283,7 +283,7 @@ def test_only_a_damaged_file_is_called_so(tmp_path, monkeypatch):
 def test_threads_decode_no_more_pixels_at_once_than_the_bound(tmp_path, monkeypatch):
     png(tmp_path / "a.png", GREY)
     monkeypatch.setattr(images, "_decoded_pixels", threads.Budget(2 * GREY.size))
-    monkeypatch.setattr("os.cpu_count", lambda: 6)
+    monkeypatch.setattr("keras_vda.data.threads.cores", lambda: 6)
     holding, pair = set(), threading.Barrier(2, timeout=30)
 
     def hold(image):

@@ -9,7 +9,7 @@ def in_plain_torch(pixels):
     torch = pytest.importorskip("torch")
     from safetensors.torch import load_file
 
-    weights = load_file(hub.fetch(BACKBONES["mobilenetv2"], hub.WEIGHTS) / hub.WEIGHTS)
+    weights = load_file(hub.fetch(BACKBONES["mobilenetv2"]) / hub.WEIGHTS)
 
     def unit(x, conv, norm, stride=1):
         kernel = weights[f"{conv}.weight"]
