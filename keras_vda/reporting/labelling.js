@@ -3,16 +3,23 @@ const $ = (id) => document.getElementById(id);
 const { storageKey, unknown, classes, questions, csvStart } = JSON.parse($("content").textContent);
 const examples = new Map(classes);
 const OVERVIEW = questions.length; // the position after the last image
-const DIGITS = [..."123456789"];
 // Nobody wants to press 1 for the class "7".
 const classesAreDigits = classes.every(([name]) => /^[0-9]$/.test(name));
-const unknownKey = classesAreDigits ? "?" : "0";
+// Otherwise, a digit that begins a class's name is typed like a letter.
+const isFree = (digit) => !classes.some(([name]) => name.startsWith(digit));
+const DIGITS = [..."123456789"].filter((digit) => classesAreDigits || isFree(digit));
+const unknownKey = !classesAreDigits && isFree("0") ? "0" : "?";
+const AT_ONCE = 450; // milliseconds, in which nobody has judged the next image
+const SAME_SPOT = 30; // pixels
 
-// `history` has a position and its former answer for each change.
+// `history` has a position and its former answer for each answer or skip.
 let state = { answers: questions.map(() => ""), position: 0, history: [] };
 let isUnsaved = false;
 let listed = []; // the choices on show
 let selected = 0; // the one among them that Enter takes
+let digitsAreText = false; // even in an empty search, which the person has just asked for
+let recentDigits = { text: "", time: 0 }; // those that have just answered
+let lastTap = null;
 
 // Class names
 
@@ -54,7 +61,22 @@ function matches(typed) {
   const found = names.filter((y) => wanted.split(" ").every((word) => searchKey(y).includes(word)));
   const starting = found.filter((y) => searchKey(y).startsWith(wanted));
   const ranked = [...new Set([same ?? [], starting, found].flat())].map((name) => ({ name }));
-  return same ? ranked : [...ranked, { name: typed, isNew: true }];
+  if (same) return ranked;
+  const near = names.filter((y) => !found.includes(y) && isNearMiss(wanted, searchKey(y)));
+  return [...ranked, ...near.map((name) => ({ name, isNear: true })), { name: typed, isNew: true }];
+}
+
+// By the edit distance, in which swapping two neighbours counts once.
+function isNearMiss(a, b) {
+  const rows = [[...Array(b.length + 1).keys()]];
+  for (let i = 1; i <= a.length; i++) {
+    const row = (rows[i] = [i]);
+    for (let j = 1; j <= b.length; j++) {
+      const swap = a[i - 1] === b[j - 2] && a[i - 2] === b[j - 1] ? rows[i - 2][j - 2] + 1 : Infinity;
+      row[j] = Math.min(rows[i - 1][j] + 1, row[j - 1] + 1, rows[i - 1][j - 1] + (a[i - 1] !== b[j - 1]), swap);
+    }
+  }
+  return a.length > 2 && rows[a.length][b.length] <= Math.max(1, b.length / 4);
 }
 
 const tidy = (name) => name.normalize("NFC").replace(/\s+/g, " ").trim();
@@ -64,11 +86,18 @@ const tidy = (name) => name.normalize("NFC").replace(/\s+/g, " ").trim();
 function answer(name) {
   const { answers, position, history } = state;
   if (position === OVERVIEW) return;
-  if (answers[position] !== name) history.push([position, answers[position]]);
+  history.push([position, answers[position]]);
   answers[position] = name;
   isUnsaved = true;
   const next = answers.indexOf("", position);
   go(next < 0 ? OVERVIEW : next, `Image ${position + 1}: `, name || "no label");
+}
+
+function skip() {
+  const { answers, position, history } = state;
+  if (position === OVERVIEW) return;
+  history.push([position, answers[position]]);
+  go(position + 1);
 }
 
 function undo() {
@@ -113,6 +142,12 @@ function csvCell(text) {
 }
 
 function save() {
+  const typed = classKey(tidy($("search").value));
+  if (typed && classKey(listed[0].name) !== typed) {
+    $("status").textContent = "Not saved: first choose this image's class, or press Escape.";
+    return;
+  }
+  if (typed) answer(listed[0].name);
   const rows = questions.map(({ path }, i) => `${csvCell(path)},${csvCell(state.answers[i])}\n`);
   const table = csvStart + rows.join("");
   const byteOrderMark = /[^\x00-\x7f]/.test(table) ? "\ufeff" : "";
@@ -173,9 +208,10 @@ function drawChoices() {
   const heading = (text) => element("h2", { className: "muted" }, text);
   if (likely && likely < rows.length) rows.splice(likely, 0, heading("Other classes"));
   if (likely) rows.unshift(heading("Likeliest"));
+  if (listed[0].isNear) rows.unshift(heading("Did you mean"));
   $("choices").replaceChildren(...rows);
   $("choices").scrollTop = 0;
-  select(classKey(typed) ? 0 : -1);
+  select(classKey(typed) && !listed[0].isNear ? 0 : -1); // a new class may be meant
   if (!typed) $("choices").querySelector("[aria-pressed=true]")?.scrollIntoView({ block: "nearest" });
 }
 
@@ -223,9 +259,36 @@ const actions = {
   undo,
   clear: () => state.answers[state.position] && answer(""),
   back: () => go(state.position - 1),
-  skip: () => go(state.position + 1),
+  skip,
   unknown: () => answer(unknown),
 };
+
+function moveTo(index) {
+  document.activeElement.closest("button")?.blur(); // or Enter would press that
+  select(index);
+}
+
+function takeSelected() {
+  if (selected >= 0) answer(listed[selected].name);
+  else if ($("search").value) select(0);
+}
+
+function answerByKey(name, { key, timeStamp }) {
+  const before = timeStamp - recentDigits.time < AT_ONCE ? recentDigits.text : "";
+  answer(name);
+  recentDigits = { text: before + key, time: timeStamp };
+}
+
+// Digits that a letter follows at once were no answers, but the start of a name such as 4x4.
+function beginTyping({ timeStamp }) {
+  const { text, time } = recentDigits;
+  if (text && timeStamp - time < AT_ONCE) {
+    [...text].forEach(undo);
+    $("search").value = text;
+  }
+  recentDigits.text = "";
+  $("search").focus(); // in time for the letter to land there
+}
 
 // What a key does; nothing if it is left to the browser.
 function actionFor(event) {
@@ -237,21 +300,21 @@ function actionFor(event) {
   if (event.isComposing || (event.altKey && key.length > 1)) return;
   const isAsking = state.position !== OVERVIEW;
   const listKeys = isAsking && {
-    ArrowDown: () => select((selected + 1) % listed.length),
-    ArrowUp: () => select((selected < 1 ? listed.length : selected) - 1),
+    ArrowDown: () => moveTo((selected + 1) % listed.length),
+    ArrowUp: () => moveTo((selected < 1 ? listed.length : selected) - 1),
     Escape: () => go(state.position),
-    Enter: selected >= 0 && (() => answer(listed[selected].name)),
+    Enter: !target.closest("button") && takeSelected,
   };
+  const choices = [...listed, { name: unknown, key: unknownKey }];
+  const choice = isAsking && choices.find((each) => each.key === key);
+  if (choice && !(isTyping && (digitsAreText || target.value))) return () => answerByKey(choice.name, event);
   if (isTyping) return listKeys[key];
-  const choice = isAsking && listed.find((each) => each.key === key);
-  if (choice) return () => answer(choice.name);
   return {
     ...listKeys,
     Backspace: undo,
     Delete: actions.clear,
     ArrowLeft: actions.back,
     ArrowRight: actions.skip,
-    [unknownKey]: actions.unknown,
     "/": () => $("search").focus(),
   }[key];
 }
@@ -261,16 +324,36 @@ addEventListener("keydown", (event) => {
   if (action) {
     event.preventDefault();
     // A key that is held down must not label one image after another.
+    if (!/^[0-9]$/.test(event.key)) recentDigits.text = "";
     if (!event.repeat || event.key.startsWith("Arrow")) action();
-  } else if (/^([^\s0-9]|Dead|Process)$/u.test(event.key) && !event.ctrlKey && !event.metaKey) {
-    $("search").focus(); // in time for the letter to land there
+  } else if (/^(\S|Dead|Process)$/u.test(event.key) && !event.ctrlKey && !event.metaKey) {
+    beginTyping(event);
   }
 });
+addEventListener(
+  "click",
+  (event) => {
+    const button = event.detail && event.target.closest("button"); // a key's click has no detail
+    if (!button) return;
+    button.blur(); // or Enter would press it again
+    const isRepeated =
+      lastTap &&
+      event.timeStamp - lastTap.timeStamp < AT_ONCE &&
+      Math.hypot(event.x - lastTap.x, event.y - lastTap.y) < SAME_SPOT;
+    if (isRepeated && button.matches("#choices *, #unknown, #clear")) event.stopPropagation();
+    else lastTap = event;
+  },
+  { capture: true },
+);
 for (const [id, action] of Object.entries(actions)) $(id).onclick = action;
-$("search").oninput = drawChoices;
+$("search").onfocus = $("search").onclick = () => (digitsAreText = true);
+$("search").oninput = () => {
+  digitsAreText = false;
+  drawChoices();
+};
 $("finder").onsubmit = (event) => {
   event.preventDefault(); // a phone's keyboard may submit without a key event
-  if (selected >= 0) answer(listed[selected].name);
+  takeSelected();
 };
 // The same page in another tab would otherwise overwrite these answers with its older ones.
 addEventListener("storage", ({ key }) => {
