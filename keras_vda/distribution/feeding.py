@@ -26,6 +26,11 @@ def torch_processes() -> int:
     return process_count()
 
 
+def is_distributed(strategy: Any) -> bool:
+    """`strategy` is the model's, on TensorFlow."""
+    return bool(strategy or keras.distribution.distribution()) or torch_processes() > 1
+
+
 def check_divisible(batch_size: int, devices: int) -> None:
     if batch_size % devices:
         raise InputError(

@@ -168,7 +168,7 @@ class Method(PairedModel):
         if labels is None:
             inputs = source_of(inputs)
             votes = [
-                count * ops.softmax(self.readout(network).logits(inputs, training))
+                count * ops.softmax(self.readout(network).logits(inputs, bool(training)))
                 for network, count in Counter(self.ensemble()).items()
             ]
             return self._as_network(sum(votes) / len(self.ensemble()))
@@ -204,7 +204,8 @@ class Method(PairedModel):
         self.units = self._readouts[0].units
         self.num_classes = max(self.units, 2)
         self.build_parts(self.num_classes)
-        rows = symbolic_rows(self.network, shape)
+        self._rows = partial(symbolic_rows, self.network, shape)  # a function, which Keras ignores
+        rows = self._rows()
         labels = keras.KerasTensor((2,), "int32")
         traced = [_Trace(self, 0)(rows, labels)]
         for update in range(len(self.later_updates())):
@@ -226,6 +227,19 @@ class Method(PairedModel):
             metrics=["accuracy"] if metrics is None else metrics,
             **kwargs,
         )
+
+    def export(
+        self,
+        filepath: Any,
+        format: str = "tf_saved_model",
+        verbose: bool | None = None,
+        input_signature: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        """As in Keras. The export takes one domain's inputs, as `predict` does."""
+        if input_signature is None and self.built:
+            input_signature = [keras.tree.map_structure(_any_batch_of, self._rows())]
+        super().export(filepath, format, verbose, input_signature, **kwargs)
 
     def compute_loss(
         self,
@@ -311,6 +325,10 @@ class Method(PairedModel):
         self.compile(**keras.saving.deserialize_keras_object(config))
         if self.built:
             self.optimizer.build(self.trainable_variables)
+
+
+def _any_batch_of(rows: keras.KerasTensor) -> keras.InputSpec:
+    return keras.InputSpec(rows.dtype, (None, *rows.shape[1:]))
 
 
 class _Trace(keras.Operation):

@@ -1,5 +1,6 @@
 """Feeds one `fit` from a `vda.pair`, from wherever the model is when training begins."""
 
+from collections import deque
 from functools import partial
 from typing import Any
 
@@ -18,13 +19,17 @@ class Feed(keras.callbacks.Callback):
 
     Args:
         options: The other arguments of `fit`.
+        targets: Receives the target's side of each batch.
 
     Attributes:
         options: Those to pass on to Keras.
     """
 
-    def __init__(self, model: keras.Model, pairs: Pairs, options: Config) -> None:
+    def __init__(
+        self, model: keras.Model, pairs: Pairs, options: Config, targets: deque[Any]
+    ) -> None:
         super().__init__()
+        self.targets = targets
         step = int(model.step.numpy())
         self.pairs, self.first_step, self.options = pairs, step, dict(options)
         # Keras would refuse it beside sample weights, and on TensorFlow for a class it leaves out.
@@ -81,6 +86,7 @@ class Feed(keras.callbacks.Callback):
 
     def _read(self, share: Share, step: int) -> PairedBatch:
         batch = self.pairs.for_training(step, share)
+        self.targets.append(batch[0]["target"])
         if not self.class_weight:
             return batch
         inputs, labels, *weights = batch

@@ -1,5 +1,6 @@
 """FixBi: Bridging Domain Spaces for Unsupervised Domain Adaptation (Na et al., CVPR 2021)."""
 
+from collections.abc import Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -179,6 +180,14 @@ class FixBi(Method):
         has_ids = any((x % 1 == 0).all(axis=0).any() for x in tables)
         if has_ids and list(layers_of_kind(self.network, LOOKUPS)):
             raise InputError(NOT_CONTINUOUS)
+
+    def doubts(self, targets: list[Any]) -> Iterator[str]:
+        if (steps := int(self.step.numpy())) <= self.warmup_steps:
+            yield (
+                f"FixBi has taken {steps} steps, and its matching and consistency begin only after "
+                f"{self.warmup_steps}. Train longer, or set warmup_steps to half of the steps."
+            )
+        yield from super().doubts(targets)
 
     def build(self, input_shape: Any) -> None:
         if self._hidden.start is not None:

@@ -3,6 +3,9 @@
 import dataclasses
 import inspect
 import json
+import warnings
+from collections import deque
+from collections.abc import Iterator
 from contextlib import nullcontext
 from typing import Any
 
@@ -13,14 +16,15 @@ from keras_vda.data.arrays import is_text, to_array
 from keras_vda.data.ordering import Names, columns_of
 from keras_vda.data.pairing import Pairs
 from keras_vda.data.plain import in_order, is_pair
-from keras_vda.distribution.feeding import distributed_input
+from keras_vda.distribution.feeding import distributed_input, is_distributed
 from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError
 from keras_vda.hardware import release_freed_memory
 from keras_vda.methods.feed import Feed
 from keras_vda.networks.signature import declared_inputs
 
-CHECKED_ROWS = 32
+CHECKED_ROWS, RECENT_BATCHES = 32, 8
+FEWEST_ROWS = 20  # fewer may well be of one class
 
 
 class PairedModel(keras.Model):
@@ -29,8 +33,10 @@ class PairedModel(keras.Model):
     Attributes:
         step: How many training steps it has taken.
         units: The width of the network's output, once built.
+        warns: Whether `fit` ends by saying what looks wrong.
     """
 
+    warns = True
     network: keras.Model
     units: int
 
@@ -71,16 +77,40 @@ class PairedModel(keras.Model):
                 Names(columns=columns_of([x["source"], x["target"]]))
             )
             x = self._in_order(x)
-            self.check_inputs(keras.tree.map_structure(_first_rows, x["source"]))
+            self.check_inputs(keras.tree.map_structure(_some_rows, x["source"]))
         elif isinstance(x, list | tuple | dict) or hasattr(x, "shape"):
             raise unpaired()
         if isinstance(held_out := options.get("validation_data"), list | tuple):
             options["validation_data"] = (self._in_order(held_out[0]), *held_out[1:])
         elif held_out is not None:
             options["validation_data"] = self._in_order(held_out)
-        return self._fit_pairs(x, options) if isinstance(x, Pairs) else super().fit(x, **options)
+        batches: deque[Any] = deque([x["target"]] if is_pair(x) else [], RECENT_BATCHES)
+        if isinstance(x, Pairs):
+            history = self._fit_pairs(x, options, batches)
+        else:
+            history = super().fit(x, **options)
+        for doubt in self.doubts(list(batches)) if self.warns else ():
+            warnings.warn(doubt, stacklevel=2)
+        return history
 
-    def _fit_pairs(self, pairs: Pairs, options: dict[str, Any]) -> keras.callbacks.History:
+    def doubts(self, targets: list[Any]) -> Iterator[str]:
+        """About the `fit` that has just ended, whose last target batches these were."""
+        classes, rows = set[int](), 0
+        for batch in [] if is_distributed(self.distribute_strategy) else targets:
+            outputs = np.asarray(self.predict_on_batch(keras.tree.map_structure(_some_rows, batch)))
+            found = outputs.argmax(axis=1) if self.units > 1 else outputs[:, 0].round().astype(int)
+            classes, rows = classes | set(found.tolist()), rows + len(found)
+            if len(classes) > 1:
+                return
+        if rows >= FEWEST_ROWS:
+            yield (
+                f"The model gives the class {classes.pop()} to all of the last {rows} target rows. "
+                "Unless the target is that uneven it has collapsed: try a lower learning rate."
+            )
+
+    def _fit_pairs(
+        self, pairs: Pairs, options: dict[str, Any], targets: deque[Any]
+    ) -> keras.callbacks.History:
         if options.get("sample_weight") is not None:
             raise InputError("Give sample weights with the source: vda.pair((x, y, weights), ...).")
         if options.get("validation_split"):
@@ -101,7 +131,7 @@ class PairedModel(keras.Model):
         options["steps_per_epoch"] = options.get("steps_per_epoch") or len(pairs)
         options["shuffle"] = False  # the pair does its own
         release_freed_memory()
-        feed = Feed(self, pairs, options)
+        feed = Feed(self, pairs, options, targets)
         with distributed_input(feed.batches, pairs.batch_size, strategy) as data:
             return super().fit(data, **feed.options)
 
@@ -161,8 +191,10 @@ def unpaired() -> InputError:
     )
 
 
-def _first_rows(inputs: Any) -> Any:
-    return to_array((inputs.tocsr() if hasattr(inputs, "tocsr") else inputs)[:CHECKED_ROWS])
+def _some_rows(inputs: Any) -> Any:
+    rows = inputs.tocsr() if hasattr(inputs, "tocsr") else inputs
+    count = rows.shape[0] if hasattr(rows, "shape") else len(rows)
+    return to_array(rows[:: max(1, count // CHECKED_ROWS)][:CHECKED_ROWS])
 
 
 def _check_loss(loss: Any, units: int) -> None:

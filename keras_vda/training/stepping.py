@@ -64,6 +64,7 @@ class Stepper(keras.callbacks.Callback):
         with self._signals:
             self._working = self._copy_on_devices(self.cluster) if self.cluster else self.method
             self._working.steps_per_execution = at_once
+            self._working.warns = False  # the run's outcome does, and knows more
             with self.cluster.engine.fitting() if self.cluster else fitting_alone():
                 self._working.fit(
                     self.pairs,

@@ -15,6 +15,7 @@ from tests.samples import (
     blobs,
     each_method,
     mlp,
+    on_tensorflow,
     small_method,
     without_dropout,
 )
@@ -261,3 +262,34 @@ def test_mistakes_are_named():
         model.fit(x, y)
     with pytest.raises(vda.InputError, match="from 0 to 2; they run from 1 to 3"):
         model.fit(vda.pair((x, y + 1), x))
+
+
+@pytest.mark.once
+def test_a_fit_says_if_it_has_collapsed_or_never_left_the_warm_up(recwarn):
+    def doubts(model, **options):
+        recwarn.clear()
+        model.compile(keras.optimizers.SGD(0.1))
+        model.fit(blob_pairs(), verbose=0, **options)
+        return " ".join(str(each.message) for each in recwarn if each.category is UserWarning)
+
+    sound, stuck = mlp(), mlp()
+    stuck.layers[-1].bias.assign([0, 1e4, 0])
+    assert not doubts(vda.MCC(sound), epochs=10)
+    assert "the class 1 to all of the last" in doubts(vda.MCC(stuck))
+    assert "begin only after 200" in doubts(vda.FixBi(sound))
+    assert not doubts(vda.FixBi(sound, warmup_steps=1))
+
+
+@on_tensorflow
+@pytest.mark.parametrize("signature", [None, [keras.InputSpec("float32", (None, 8, 8, 3))]])
+def test_an_export_takes_what_predict_takes_and_has_no_random_layer(signature, tmp_path):
+    import tensorflow as tf
+
+    x = np.random.default_rng(0).random((18, 8, 8, 3), "float32")
+    stack = [keras.layers.RandomFlip(), keras.layers.Flatten(), keras.layers.Dense(3)]
+    model = vda.MCC(keras.Sequential([keras.Input((8, 8, 3)), *stack]))
+    model.compile()
+    model.fit(vda.pair((x, np.arange(18) % 3), x / 2, batch_size=9), verbose=0)
+    model.export(tmp_path / "served", verbose=False, input_signature=signature)
+    served = tf.saved_model.load(str(tmp_path / "served"))
+    np.testing.assert_allclose(served.serve(x), model.predict(x, verbose=0), atol=1e-5)
