@@ -79,4 +79,6 @@ def _declare(
 
 
 def _bounds(entry: Range) -> tuple[float, float, float | None, str]:
-    return entry.min, entry.max, entry.step, "log" if entry.log else "linear"
+    # KerasTuner counts the steps by rounding down, and (0.3 − 0.1) / 0.1 is just below 2.
+    end = entry.max + 1e-9 * (entry.max - entry.min) * bool(entry.step)
+    return entry.min, end, entry.step, "log" if entry.log else "linear"

@@ -11,6 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from keras_vda.common import Array
 
 SOURCE_ODDS_LIMIT = 1e6  # a discriminator that is certain would give weights of 0 or infinity
+FEWEST_ROWS = 10  # the effective sample size that the weights must leave
 FLAT_VARIANCE = 1e-12
 
 
@@ -47,13 +48,18 @@ def dev(probabilities: Array, labels: Array, weights: Array) -> float:
         labels: Their classes.
         weights: Their `importance_weights`.
     """
-    errors = weights * (probabilities.argmax(axis=1) != labels)
+    is_wrong = probabilities.argmax(axis=1) != labels
+    # If few rows resemble the target, an error among the others would all but vanish.
+    if min(weights.sum(), weights.sum() ** 2 / (weights @ weights)) < FEWEST_ROWS:
+        return 0.0 - float(is_wrong.mean())
+    errors = weights * is_wrong
     risk = errors.mean()
     if np.var(weights) > FLAT_VARIANCE:
         (_, covariance), (_, variance) = np.cov(errors, weights)
         risk -= covariance / variance * (weights.mean() - 1)
-    # The control variate can overshoot, and a negative error would beat a perfect model.
-    return 0.0 - float(np.clip(risk, 0, 1))
+    if not 0 < risk < 1:  # the control variate has overshot
+        risk = np.average(is_wrong, weights=weights)
+    return 0.0 - float(risk)
 
 
 def devn(probabilities: Array, labels: Array, weights: Array) -> float:

@@ -19,11 +19,12 @@ from keras_vda.search import MethodHyperModel, Tuner, workers
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate
 from keras_vda.search.recipe_hypermodel import space_of
 from keras_vda.search.results import choose
+from keras_vda.search.spaces import grid_values
 from keras_vda.search.tuner import LabelFreeHyperModel
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.configs import read_settings
 from keras_vda_launcher.settings import SearchSettings, StageSettings
-from keras_vda_launcher.spaces import Space
+from keras_vda_launcher.spaces import Range, Space
 from tests.cli.test_cli import flags
 from tests.samples import COLORS, StopAt, assert_same_weights, blob_pairs, mlp, read_csv
 
@@ -92,6 +93,19 @@ def test_every_tuner_starts_at_the_defaults_and_resumes(algorithm, tmp_path, qui
         assert sorted(share for *_, share in done).count(1 / 9) >= 9 and done.count(done[0]) == 1
     best = tuner.oracle.get_best_trials()[0]
     assert best.score == max(y - (x - 3) ** 2 for x, y, _ in done if x != 4)
+
+
+@once
+@pytest.mark.parametrize(
+    ("entry", "values"),
+    [
+        ({"min": 0.1, "max": 0.3, "step": 0.1}, (0.1, 0.2, 0.3)),
+        ({"min": 0.1, "max": 0.35, "step": 0.1}, (0.1, 0.2, 0.3)),
+        ({"min": 1e-3, "max": 1, "step": 10, "log": True}, (0.001, 0.01, 0.1, 1)),
+    ],
+)
+def test_a_stepped_range_reaches_its_end(entry, values):
+    assert grid_values(Range(**entry)) == values
 
 
 @once

@@ -104,6 +104,15 @@ def kappa(predicted, features):
 
 
 @once
+@pytest.mark.parametrize(
+    "weights", [np.full(12, 1e-4), np.r_[1e-3, 1e-3, np.geomspace(0.1, 9, 10)]]
+)
+def test_dev_does_not_lose_the_errors_of_a_few_rows(weights):
+    p, labels = np.eye(2)[[1, 1] + [0] * 10], np.zeros(12, int)
+    assert selection.dev(p, labels, weights) == pytest.approx(-2 / 12)
+
+
+@once
 def test_the_other_scores_match_their_definitions(monkeypatch):
     monkeypatch.setattr(certainty, "BLOCK_ELEMENTS", 28)
     p, labels, weights = PROBABILITIES, np.arange(50) % 4, np.linspace(0.1, 9, 50)
