@@ -18,6 +18,7 @@ from keras_vda_launcher.settings import (
 )
 from keras_vda_launcher.start import Command, start
 
+OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace the file at --out.")
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 SCENARIOS = (
     "closed",
@@ -149,6 +150,8 @@ def _with_data(settings: Settings) -> Settings:
 )
 @flag("root")
 @flag("strict")
+@flag("path_column")
+@OVERWRITE
 @flag("backend")
 def predict(**arguments: Any) -> None:
     """Classify IMAGES (files, folders or manifests) with the model of RUN, as CSV."""
@@ -163,6 +166,9 @@ def predict(**arguments: Any) -> None:
 )
 @flag("root")
 @flag("strict")
+@flag("path_column")
+@flag("label_column")
+@OVERWRITE
 @flag("backend")
 def evaluate(**arguments: Any) -> None:
     """Score the model of RUN on LABELLED images: overall, by class, and what it confuses."""
@@ -217,7 +223,7 @@ def distill(run: Path, **given: Any) -> None:
     help="Default: by the extension of --out (.keras, .onnx, .tflite), else savedmodel.",
 )
 @click.option("--out", type=click.Path(path_type=Path), required=True, help="The file or folder.")
-@click.option("--overwrite", is_flag=True, help="Replace an earlier export at --out.")
+@OVERWRITE
 @click.option("--int8", is_flag=True, help="Quantise an ONNX or LiteRT model, and check it.")
 @click.option(
     "--target",

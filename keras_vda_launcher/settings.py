@@ -19,6 +19,7 @@ from keras_vda_launcher.fields import (
     Name,
     NonNegative,
     Positive,
+    as_list,
 )
 from keras_vda_launcher.shares import stated_shares
 from keras_vda_launcher.spaces import Space
@@ -106,6 +107,16 @@ class DataSettings(Group, frozen=True):
             is_path=True,
         ),
     ] = None
+    label_column: Annotated[
+        str | None, About("The column of a table that has the classes.", "NAME", identity=False)
+    ] = None
+    path_column: Annotated[
+        str | None, About("The column of a table that has the images.", "NAME", identity=False)
+    ] = None
+    allow_class: Annotated[
+        Annotated[list[str], BeforeValidator(lambda names: [*map(str, as_list(names))])],
+        About("A class that looks like a missing label, such as NA. Repeatable.", "NAME", False),
+    ] = []
     strict: Annotated[
         bool,
         About("Refuse unreadable images, not skip them.", "", v1=True, identity=False),
@@ -335,6 +346,7 @@ class _Subset(Settings, frozen=True):
 class AdaptSettings(_Subset, frozen=True):
     TAKES = (
         *("target", "target_val", "target_labels", "target_shares", "root", "strict"),
+        *("label_column", "path_column"),
         *("closed_set", "seed", "steps", *OutputSettings.about()),
     )
 

@@ -6,7 +6,9 @@ on that. --data-dir is as for auto_accuracy.py. It needs the tensorflow backend.
 
 import json
 import time
+from collections import Counter
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 
 import click
@@ -27,6 +29,7 @@ CASES = {
     "A-W": Case(OFFICE, "amazon", "webcam"),
     "aerial": Case("aerial", "ucm", "aid"),
     "blood": Case("blood_cells", "pbc", "jtsc"),
+    "tiles": Case("magnetic_tiles", "bright", "dim"),
 }
 FOLDS = 3
 EXPORTS = [(name, int8) for name in ("onnx", "litert") for int8 in (False, True)]
@@ -43,6 +46,7 @@ def main(data_dir: Path, out: Path, names: tuple[str, ...], folds: int) -> None:
         for seed in range(folds):
             Fold(CASES[name], data_dir.absolute(), out / f"{name}-{seed}", seed).measure()
     print_table(out)
+    print_losses(out)
 
 
 class Fold:
@@ -89,9 +93,10 @@ class Fold:
     def exported(self, name: str, int8: bool) -> Config:
         run = StoredRun(self.folder / "student")
         path = self.folder / f"student{'-int8' * int8}{FORMATS[name].suffix}"
-        # Judged by the images that it learnt from, a poor int8 model is kept and can be scored.
-        target = self.folder / "seen.csv" if int8 else None
-        export = export_run(run, path, overwrite=True, int8=int8, target=target)
+        try:
+            export = export_run(run, path, overwrite=True, int8=int8)
+        except vda.InputError as error:
+            return {"refused": str(error)}
         found, milliseconds = on_one_thread(path, self.pixels(run))
         figures = self.scored(run, found, path) | {"milliseconds": milliseconds}
         return figures | ({"agreement": export.int8.agreement} if export.int8 else {})
@@ -110,6 +115,9 @@ class Fold:
         return {
             "images": len(answers),
             "correct": int((answers == [label for _, label in self.unseen]).sum()),
+            "found": Counter(
+                a for a, (_, y) in zip(answers.tolist(), self.unseen, strict=True) if a == y
+            ),
             "confidence": round(float(probabilities.max(axis=1).mean()), 3),
             "megabytes": file.stat().st_size / 1e6,
         }
@@ -149,6 +157,24 @@ def print_table(out: Path) -> None:
             correct, images = (sum(f.get(key, 0) for f in folds) for key in ("correct", "images"))
             cells.append(f"{100 * correct / images:.1f}" if images else "")
         print("|", " | ".join(cells), "|")
+
+
+def print_losses(out: Path) -> None:
+    """Of the int8 exports that were kept, against the same folds' float ones."""
+    for name, format_name in product(CASES, ("onnx", "litert")):
+        files = sorted(out.glob(f"{name}-*/student {format_name} int8.json"))
+        kept = [file for file in files if "found" in json.loads(file.read_bytes())]
+        small, whole = (
+            [json.loads(file.with_stem(stem).read_bytes()) for file in kept]
+            for stem in (f"student {format_name} int8", f"student {format_name}")
+        )
+        after, before = (
+            sum((Counter(f["found"]) for f in each), Counter()) for each in (small, whole)
+        )
+        loss = 100 * (before.total() - after.total()) / max(sum(f["images"] for f in small), 1)
+        by_class = ", ".join(f"{y} {count} to {after[y]}" for y, count in sorted(before.items()))
+        print(f"- {name}, {format_name}: {len(kept)} of {len(files)} kept, {loss:.1f} points lost.")
+        print(f"  Images found: {by_class}")
 
 
 if __name__ == "__main__":

@@ -2,20 +2,26 @@
 
 from pathlib import Path
 
-from keras_vda.files import write_json
+from keras_vda.files import Written, write_json
 from keras_vda.reporting.metrics import commonest_confusions
-from keras_vda.runs.outputs import check_output, holds_evaluation
+from keras_vda.runs.outputs import check_output
 from keras_vda.runs.run import load_run
 from keras_vda.training.progress import ConsoleProgress
 
 
 def main(
-    run: Path, labelled: tuple[str, ...], out: Path | None, root: str | None, strict: bool | None
+    run: Path,
+    labelled: tuple[str, ...],
+    out: Path | None,
+    root: str | None,
+    strict: bool | None,
+    overwrite: bool,
+    **columns: str | None,
 ) -> None:
     loaded, console = load_run(run), ConsoleProgress()
     if out:
-        check_output(out, labelled, holds_evaluation)
-    figures = loaded.evaluate(list(labelled), root, bool(strict), console)
+        check_output(out, labelled, overwrite)
+    figures = loaded.evaluate(list(labelled), root, bool(strict), console, **columns)
     width = max(len(name) for name in figures["per_class"])
     for name, own in figures["per_class"].items():
         console.note(f"{name:<{width}}  {own['accuracy']:5.1f} % of {own['images']}")
@@ -33,3 +39,4 @@ def main(
         console.note(f"H-score of known and unknown classes: {figures['h_score']:.1f} %")
     if out:
         write_json(out, figures)
+        Written().add(out)

@@ -3,14 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_vda.runs.export import export_run
+from keras_vda.runs.export import RESIZING, export_run
 from keras_vda.runs.quantization import Quantization
 from keras_vda.runs.stored import StoredRun
-
-RESIZING = {
-    "square": "bicubically, to a square",
-    "center-crop": "bilinearly to a square 256/224 times as wide, of which you take the centre",
-}
 
 
 def main(
@@ -41,7 +36,7 @@ def _describe(int8: Quantization) -> None:
         print("It scales its activations as it runs, which suits a transformer.")
     print(
         f"Agreement with the float model: {int8.agreement:.1f} % of {int8.compared_images} "
-        f"{'other ' * bool(int8.calibration_images)}target images."
+        f"{'other views of ' * bool(int8.calibration_images)}target images."
     )
     print(f"Size: {int8.megabytes:.1f} MB (float {int8.float_megabytes:.1f} MB).")
     print(

@@ -36,8 +36,8 @@ def how_scored(target: Domain, class_names: Sequence[str]) -> Iterator[str]:
     scored = {label for label, place in zip(target.labels, truth, strict=True) if place >= 0}
     if target.columns and not is_labelled:
         yield (
-            f"No one column of {target.name} ({abridged(target.columns, 8)}) holds the source's "
-            "classes, so it counts as unlabelled. To score it, name the right column `label`."
+            f"{target.name} counts as unlabelled. To score it by one of its columns "
+            f"({abridged(target.columns, 8)}), give that as --label-column."
         )
     elif unknown and target.labels_are_folders and not is_labelled:
         yield (

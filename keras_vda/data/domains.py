@@ -10,12 +10,21 @@ from typing import Self
 import numpy as np
 
 from keras_vda.common import Array, T
-from keras_vda.data.columns import Columns
+from keras_vda.data.columns import header_key
+from keras_vda.data.finding import archive_of
 from keras_vda.data.folders import ARCHIVE_SUFFIXES, read_folder
 from keras_vda.data.formats import UnreadableImageError, looks_like_image
 from keras_vda.data.images import ImagePath, ScaledPath, measure_scales, pixel_digest, with_image
-from keras_vda.data.manifests import MANIFEST_SUFFIXES, read_manifest
-from keras_vda.data.names import UNKNOWN, class_key, is_split, missing_marks, with_unknown
+from keras_vda.data.manifests import MANIFEST_SUFFIXES, NO_HINTS, Hints, read_manifest
+from keras_vda.data.names import (
+    UNKNOWN,
+    UNTAGGED,
+    class_key,
+    is_split,
+    missing_marks,
+    mixtures,
+    with_unknown,
+)
 from keras_vda.data.scales import Scales
 from keras_vda.data.threads import in_threads
 from keras_vda.errors import InputError, abridged
@@ -36,7 +45,7 @@ class Domain:
         class_order: The order of the classes, where the data states one.
         titles: What to call each file, where its path means nothing to the user.
         numbers: A list's labels if they are numbers, for which `labels` may have names.
-        columns: The columns of a manifest that calls none of them the label.
+        columns: A manifest's headers beside the path's, unless one is a usual name for labels.
         label_column: The one among those that is taken for it.
         splits: Subfolders such as `train` and `test`, whose images are pooled.
         scales: Of its deep pixels, once it is `scaled`.
@@ -52,7 +61,7 @@ class Domain:
     class_order: list[str] | None = None
     titles: list[str] | None = None
     numbers: list[str | None] | None = None
-    columns: Columns = field(default_factory=dict)
+    columns: list[str] = field(default_factory=list)
     label_column: str | None = None
     splits: list[str] = field(default_factory=list)
     scales: Scales = field(default_factory=dict)
@@ -66,6 +75,12 @@ class Domain:
     @property
     def image_names(self) -> list[str]:
         return self.titles or [str(path) for path in self.paths]
+
+    @property
+    def lasting_paths(self) -> list[Path]:
+        """For a zipped image, its place in the archive rather than its copy in the cache."""
+        names = map(Path, self.image_names)
+        return [n if archive_of(n) else path for n, path in zip(names, self.paths, strict=True)]
 
     @property
     def scaled_paths(self) -> list[ImagePath]:
@@ -82,7 +97,6 @@ class Domain:
             labels=take(self.labels),
             titles=self.titles and take(self.titles),
             numbers=self.numbers and take(self.numbers),
-            columns={header: take(cells) for header, cells in self.columns.items()},
             digests=self.digests and take(self.digests),
         )
 
@@ -108,19 +122,24 @@ class Domain:
             places[[label in others for label in self.labels]] = answers.index(UNKNOWN)
         return places
 
+    def doubtful_labels(self, class_names: Sequence[str] = ()) -> list[str]:
+        """Those that are none of these, and look like no label or like several."""
+        own = {label for label in self.labels if label}
+        found = {label for label in own if UNTAGGED.fullmatch(label)}
+        is_list = not (self.labels_are_folders or self.class_order)
+        if is_list and (marks := {*missing_marks(own), *mixtures(own, class_names)}):
+            found |= marks - {path.parent.name for path in self.paths}
+        return sorted(found.intersection(self.unknown_classes(class_names)))
+
     def unknown_classes(self, class_names: Sequence[str]) -> list[str]:
         labelled = zip(self.labels, self.indices(class_names), strict=True)
         return sorted({label for label, index in labelled if label and index == UNLABELLED})
 
 
-def read_domain(
-    location: str | os.PathLike[str], root: str | os.PathLike[str] | None = None
-) -> Domain:
+def read_domain(location: str | os.PathLike[str], hints: Hints = NO_HINTS) -> Domain:
     """List the images of a folder, a list file, a manifest, or one image file.
 
-    Args:
-        location: In a folder, the first level of subfolders names the classes.
-        root: Where the images of a list or manifest are, if not where it says.
+    In a folder, the first level of subfolders names the classes.
     """
     path = Path(location).expanduser()
     if not os.fspath(location) or not path.exists():
@@ -129,8 +148,7 @@ def read_domain(
     if path.is_dir():
         return Domain(str(path), labels_are_folders=True, **read_folder(path)._asdict())
     if path.suffix.lower() in MANIFEST_SUFFIXES:
-        manifest = read_manifest(path, None if root is None else Path(root).expanduser())
-        return Domain(str(path), **manifest._asdict())
+        return Domain(str(path), **read_manifest(path, hints)._asdict())
     if path.suffix.lower() in ARCHIVE_SUFFIXES:
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     if not looks_like_image(path):
@@ -195,11 +213,11 @@ class Remarks:
         return [f"{abridged(sorted(who), 3)}: {what}." for what, who in sorted(self._names.items())]
 
 
-def class_names_of(sources: Sequence[Domain]) -> list[str]:
-    """The classes of the source domains, in output order."""
+def class_names_of(sources: Sequence[Domain], meant: Sequence[str] = ()) -> list[str]:
+    """In output order. Those that are `meant` are classes, whatever they look like."""
     names: dict[str, str] = {}
     for domain in sources:
-        _check_all_labelled(domain)
+        _check_all_labelled(domain, meant)
         own = domain.class_order or sorted({y for y in domain.labels if y}, key=_class_order)
         # Folders `A` and `a` were made apart on purpose; in a list they are one class.
         for name in own:
@@ -216,33 +234,36 @@ def class_names_of(sources: Sequence[Domain]) -> list[str]:
     return found if len(sources) == 1 or share_an_order else sorted(found, key=_class_order)
 
 
+def check_column(name: str | None, domains: Sequence[Domain]) -> None:
+    """Refuses a `--label-column` that none of them has."""
+    if name and all(header_key(each.label_column or "") != header_key(name) for each in domains):
+        raise InputError(f"No table has the --label-column {name!r}. Check its spelling.")
+
+
 def why_unlabelled(domain: Domain) -> str:
     """What to do about images without a label."""
     if domain.columns and not domain.label_column:
         return (
-            f"Of its columns {abridged(domain.columns, 8)}, name the one with the class `label`. "
-            "Columns of ones and zeros must have a single one in each row."
+            f"Of its columns {abridged(domain.columns, 8)}, give the one with the class as "
+            "--label-column. One-hot columns must be the only ones, with a single 1 in each row."
         )
     if domain.splits:
         return f"It has the splits {abridged(domain.splits)}: give one that has class folders."
     return "Use class folders, or a list with labels."
 
 
-def _check_all_labelled(domain: Domain) -> None:
+def _check_all_labelled(domain: Domain, meant: Sequence[str]) -> None:
     named = zip(domain.image_names, domain.labels, strict=True)
     if unlabelled := [name for name, label in named if not label]:
         raise InputError(
             f"A source needs a class for every image. In {domain.name} these have none: "
             f"{abridged(unlabelled, 3)}. {why_unlabelled(domain)}"
         )
-    if domain.labels_are_folders or domain.class_order:
-        return
-    folders = {path.parent.name for path in domain.paths}
-    if marks := [mark for mark in missing_marks(domain.labels) if mark not in folders]:
+    if doubtful := domain.doubtful_labels(meant):
         raise InputError(
-            f"In {domain.name}, these labels look missing: {', '.join(marks)}. A source needs a "
-            "class for every image, so fill them in or delete their rows. If one is a class, "
-            "give it another name."
+            f"In {domain.name}, these labels look missing, or like several classes: "
+            f"{abridged(doubtful, 10)}. A source needs one class for each image, so mend or remove "
+            "those. If one is a class, give it as --allow-class."
         )
 
 

@@ -1,30 +1,36 @@
 """Finds the files that a list names, which may have been written on another machine."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import TypeAlias
+from urllib.parse import unquote
 
 from keras_vda.data.formats import READABLE_SUFFIXES
 from keras_vda.data.names import folded
 from keras_vda.errors import InputError, abridged
 
 SAMPLED_PATHS = 100
+# Its address for a local file.
+LABEL_STUDIO = re.compile(r"(?:https?://[^/]+)?/data/local-files/?\?d=(.+)")
 
 Rule: TypeAlias = tuple[Path, int]  # a folder, and how many leading parts of a path to drop
 
 
-def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path]:
+def find_files(
+    file: Path, names: Sequence[str], root_name: str | None, near: Sequence[str]
+) -> list[Path]:
     """By the one rule that finds most of them. A file that is not found keeps its spelling."""
-    written = list(map(_as_posix, names))
+    written, root = list(map(_as_posix, names)), Path(root_name).expanduser() if root_name else None
     sample, finder = written[:: max(1, len(written) // SAMPLED_PATHS)], _Finder(file)
 
     def hits(rule: Rule) -> int:
         return sum(is_file(finder.find(rule, path)) for path in sample)
 
-    rules = [(file.parent, 0), (Path(), 0)]
+    rules = [(folder, 0) for folder in bases_of(file, near)]
     if root is not None:
         if not root.is_dir():
             raise InputError(f"--root {root} is not a folder.")
@@ -44,15 +50,30 @@ def find_files(file: Path, names: Sequence[str], root: Path | None) -> list[Path
     return [finder.find(best[0], path) for path in written]
 
 
+def bases_of(file: Path, near: Sequence[str]) -> list[Path]:
+    """The folders from which the relative paths in a list may count."""
+    above = (folder for place in map(Path, near) for folder in (place, *place.parents))
+    return [file.parent, Path(), *filter(Path.is_dir, above)]
+
+
 def _as_posix(name: str) -> PurePosixPath:
     """A backslash separates folders, unless a file here really has it in its name."""
+    if address := LABEL_STUDIO.fullmatch(name):
+        name = unquote(address[1])
     is_literal = os.sep == "/" and "\\" in name and is_file(Path(name))
     return PurePosixPath(name if is_literal else name.replace("\\", "/"))
 
 
 def is_file(path: Path) -> bool:
-    """`Path.is_file` would raise for a comment that is too long to be a name."""
-    return os.path.isfile(path)  # noqa: PTH113
+    """Or lies in a zip file. `Path.is_file` would raise for a comment too long to be a name."""
+    return os.path.isfile(path) or bool(archive_of(path))  # noqa: PTH113
+
+
+def archive_of(path: Path) -> Path | None:
+    """The zip file that a name such as `field.zip/a.png` lies in."""
+    if ".zip" not in str(path).lower():
+        return None
+    return next((p for p in path.parents if p.suffix.lower() == ".zip" and p.is_file()), None)
 
 
 class _Finder:

@@ -1,10 +1,11 @@
 """Reads `path label` lists, and manifests as spreadsheets save them."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_vda.data.columns import Columns, header_key, label_column, with_one_hot_joined
+from keras_vda.data.columns import ONE_HOT, header_key, one_hot
 from keras_vda.data.finding import find_files, is_file
 from keras_vda.data.formats import IMAGE_SUFFIXES
 from keras_vda.data.names import class_key, composed, missing_marks, whole_number
@@ -24,12 +25,32 @@ DELIMITERS = ("\t", ";", ",", "|")
 PATH_HEADERS = ("path", "filepath", "imagepath", "file", "filename", "imagefile", "image", "img")
 ID_HEADERS = ("imagename", "imgname", "imgpath", "imageid", "imgid", "idcode", "photo", "id")
 LABEL_HEADERS = ("label", "labels", "class", "classname", "category")
+INDEX_HEADERS = ("", "unnamed0", "index", "id")  # such a column is never the label
 OTHER_FILES = re.compile(r"mask|seg|thumb|annot|url")  # in headers
 COMMENTED_INDEX = re.compile(r"#\s*\d+")
 HEADER_SEARCH_ROWS = 50
 _SUFFIXES = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
 IMAGE_NAME = re.compile(rf"(?:{_SUFFIXES})$", re.IGNORECASE)
 LIST_LINE = re.compile(rf"(.*(?:{_SUFFIXES}))(?:\s+(.*))?", re.IGNORECASE)
+LINE_WITHOUT_EXTENSION = re.compile(r"(.*[/\\](?:[^\t]+(?=\t)|\S+))(?:\s+(.*))?")
+
+
+class Hints(NamedTuple):
+    """What the user has said of their lists.
+
+    Attributes:
+        root: Where the images are, if not where a list says.
+        path_column: Used in each table that has it. Likewise `label_column`.
+        near: Places in or above which the images may be, if they are not found otherwise.
+    """
+
+    root: str | None = None
+    path_column: str | None = None
+    label_column: str | None = None
+    near: Sequence[str] = ()
+
+
+NO_HINTS = Hints()
 
 
 class Manifest(NamedTuple):
@@ -38,7 +59,7 @@ class Manifest(NamedTuple):
     paths: list[Path]
     labels: list[str | None]
     numbers: list[str | None] | None
-    columns: Columns
+    columns: list[str]
     label_column: str | None
     remarks: list[str]
 
@@ -47,39 +68,40 @@ class _Entry(NamedTuple):
     path: str  # as written
     label: str | None
     may_be_comment: bool  # it is one if there is no such file
-    others: dict[str, str] = {}  # by header, in a table that has no column of labels
+    others: dict[str, str] = {}  # by header, unless the labels' column has a usual name
 
 
-def read_manifest(file: Path, root: Path | None = None) -> Manifest:
+def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Manifest:
     if file.stat().st_size > MAX_MANIFEST_BYTES:
         raise InputError(
             f"{file} is larger than {MAX_MANIFEST_BYTES // 2**20} MB. Split it into several lists."
         )
     if file.suffix.lower() in WORKBOOK_SUFFIXES:
-        entries, is_legacy = _from_workbook(file), False
+        entries, is_legacy = _from_workbook(file, hints), False
     else:
         text, is_legacy = read_text(file)
-        entries = _from_text(file, text)
+        entries = _from_text(file, text, hints)
     if not entries:
         raise InputError(
             f"{file} names no images. Expected lines of `path label`, or a table with the columns "
             "`path` and (optionally) `label`."
         )
-    found = zip(find_files(file, [entry.path for entry in entries], root), entries, strict=True)
+    files = find_files(file, [entry.path for entry in entries], hints.root, hints.near)
+    found = zip(files, entries, strict=True)
     kept = [(path, entry) for path, entry in found if not entry.may_be_comment or is_file(path)]
     paths, entries = [path for path, _ in kept], [entry for _, entry in kept]
     columns = {
         header: _spelled_alike([entry.others[header] for entry in entries])
         for header in entries[0].others
     }
-    labels, columns = (
-        _spelled_alike([entry.label for entry in entries]),
-        with_one_hot_joined(columns),
-    )
-    if column := label_column(columns):
-        labels = columns[column]
-    _check_labels(file, paths, labels)
+    labels, column = _spelled_alike([entry.label for entry in entries]), None
+    if len(columns) == 1:
+        ((column, labels),) = columns.items()
+    elif joined := one_hot(columns):
+        column, labels = ONE_HOT, joined
     _check_comments(file, entries, labels)
+    rows = _answered(file, paths, labels)
+    paths, labels = [paths[i] for i in rows], [labels[i] for i in rows]
 
     remarks = []
     if is_legacy and (accented := sorted({y for y in labels if y and not y.isascii()})):
@@ -88,29 +110,30 @@ def read_manifest(file: Path, root: Path | None = None) -> Manifest:
             f"{abridged(accented, 3)}. If those look wrong, save it as CSV UTF-8."
         )
     numbers = _as_numbers(labels)
-    labels = _named_after_folders(paths, numbers) or labels
-    return Manifest(paths, labels, numbers, columns, column, remarks)
+    if not hints.label_column or header_key(column or "") != header_key(hints.label_column):
+        labels = _named_after_folders(paths, numbers) or labels
+    return Manifest(paths, labels, numbers, list(columns), column, remarks)
 
 
-def _from_workbook(file: Path) -> list[_Entry]:
-    sheets = {name: rows for name, rows in read_sheets(file).items() if _is_table(rows)}
+def _from_workbook(file: Path, hints: Hints) -> list[_Entry]:
+    sheets = {name: rows for name, rows in read_sheets(file).items() if _is_table(rows, hints)}
     sheets = {name: rows for name, rows in sheets.items() if any(map(_has_image, rows))} or sheets
     if len(sheets) > 1:
         raise InputError(
             f"{file} lists images on the sheets {abridged(sheets)}. Save the one that you mean as "
             "a file of its own."
         )
-    return [entry for rows in sheets.values() for entry in _from_table(file, rows)]
+    return [entry for rows in sheets.values() for entry in _from_table(file, rows, hints)]
 
 
-def _from_text(file: Path, text: str) -> list[_Entry]:
+def _from_text(file: Path, text: str, hints: Hints) -> list[_Entry]:
     lines = [line[:10_000] for line in text.split("\n") if line.strip()][:HEADER_SEARCH_ROWS]
     openings = {each: [split_rows(line, each)[0] for line in lines] for each in DELIMITERS}
     if lines and _is_packed(openings[";"][0]):
-        return _from_table(file, read_rows(file, text, ";", _has_image))
+        return _from_table(file, read_rows(file, text, ";", _has_image), hints)
     is_csv = file.suffix.lower() in (".csv", ".tsv")
     headed = [
-        each for each, rows in openings.items() if any(len(r) > 1 and _is_header(r) for r in rows)
+        each for each, rows in openings.items() if any(r[1:] and _is_header(r, hints) for r in rows)
     ]
     bare = [
         each
@@ -118,9 +141,9 @@ def _from_text(file: Path, text: str) -> list[_Entry]:
         if any(_has_image(row[:-1]) for row in rows) or (is_csv and _all_have_images_apart(rows))
     ]
     if not any(map(LIST_LINE.fullmatch, lines)):  # one column of ids has no delimiter
-        bare += [","] * any(map(_is_header, openings[","]))
+        bare += [","] * any(_is_header(row, hints) for row in openings[","])
     if delimiter := next(iter(headed + bare), None):
-        return _from_table(file, read_rows(file, text, delimiter, _has_image))
+        return _from_table(file, read_rows(file, text, delimiter, _has_image), hints)
     return _from_list(file, text)
 
 
@@ -133,14 +156,15 @@ def _all_have_images_apart(rows: Rows) -> bool:
     return bool(with_images) and all(len(row) > 1 for row in with_images)
 
 
-def _is_table(rows: Rows) -> bool:
+def _is_table(rows: Rows, hints: Hints) -> bool:
     opening = rows[:HEADER_SEARCH_ROWS]
-    return any(_has_image(row) or _is_header(row) or _is_packed(row) for row in opening)
+    return any(_has_image(row) or _is_header(row, hints) or _is_packed(row) for row in opening)
 
 
-def _is_header(row: list[str]) -> bool:
+def _is_header(row: list[str], hints: Hints) -> bool:
     names_labels = len(row) > 1 and not _is_marked(row)
     known = (*PATH_HEADERS, *ID_HEADERS, *LABEL_HEADERS * names_labels)
+    known += tuple(header_key(each) for each in (hints.path_column, hints.label_column) if each)
     return not _has_image(row) and any(header_key(cell) in known for cell in row)
 
 
@@ -159,12 +183,12 @@ def _unpacked(row: list[str]) -> list[str]:
     return cells[:1] + list(dict.fromkeys(filter(None, cells[1:] + row[1:])))
 
 
-def _from_table(file: Path, rows: Rows) -> list[_Entry]:
+def _from_table(file: Path, rows: Rows, hints: Hints) -> list[_Entry]:
     if rows and _is_packed(rows[0]):
         rows = list(map(_unpacked, rows))
     examples = (i for i, row in enumerate(rows) if _has_image(row) and not _is_marked(row))
     first_image = next(examples, None)
-    headers = [i for i, row in enumerate(rows[:first_image]) if _is_header(row)]
+    headers = [i for i, row in enumerate(rows[:first_image]) if _is_header(row, hints)]
     if not headers:
         return _from_bare_table(file, rows)
     # A title row may say "Image" too, but it has fewer cells and comes first.
@@ -173,13 +197,23 @@ def _from_table(file: Path, rows: Rows) -> list[_Entry]:
         key=lambda i: (not _is_marked(rows[i]), sum(map(bool, rows[i]))),
     )
     header, keys = rows[start], [header_key(cell) for cell in rows[start]]
-    path_column = _path_column(file, keys, [] if first_image is None else rows[first_image])
+    path_column, label_column = (
+        keys.index(header_key(name)) if name and header_key(name) in keys else None
+        for name in (hints.path_column, hints.label_column)
+    )
+    if path_column is None:
+        path_column = _path_column(file, keys, [] if first_image is None else rows[first_image])
     label_columns = [i for i, key in enumerate(keys) if key in LABEL_HEADERS]
+    other_columns = [i for i, key in enumerate(keys) if key not in INDEX_HEADERS]
+    if label_column is not None:
+        label_columns, other_columns = [], [label_column]
     if len(label_columns) > 1:
         names = " and ".join(repr(header[i]) for i in label_columns)
-        raise InputError(f"{file} has the columns {names}. Keep one, so that the label is clear.")
-    other_columns = [i for i, cell in enumerate(header) if cell and i != path_column]
-    is_indexed = 0 not in label_columns and any(row[0].isdecimal() for row in rows if row)
+        raise InputError(f"{file} has the columns {names}. Give one as --label-column.")
+    other_columns = [i for i in other_columns if i != path_column]
+    is_indexed = 0 not in [*label_columns, label_column] and any(
+        row[0].isdecimal() for row in rows if row
+    )
 
     entries = []
     for number, row in enumerate(rows[start + 1 :], start + 2):
@@ -212,7 +246,7 @@ def _path_column(file: Path, keys: list[str], example: list[str]) -> int:
     candidates += files if len(files) == 1 else []
     candidates += [] if files else named + unnamed * (len(keys) == 2)
     if not candidates:
-        raise InputError(f"It is not clear which column of {file} has the images. Name it `path`.")
+        raise InputError(f"Say which column of {file} has the images, with --path-column.")
     return candidates[0]
 
 
@@ -237,14 +271,15 @@ def _from_bare_table(file: Path, rows: Rows) -> list[_Entry]:
 
 def _from_list(file: Path, text: str) -> list[_Entry]:
     entries: list[_Entry] = []
-    for number, line in enumerate(text.split("\n"), 1):
-        line = line.replace('"', "").strip()
-        if match := LIST_LINE.fullmatch(line):
+    lines = [line.replace('"', "").strip() for line in text.split("\n")]
+    pattern = LIST_LINE if any(map(LIST_LINE.fullmatch, lines)) else LINE_WITHOUT_EXTENSION
+    for number, line in enumerate(lines, 1):
+        if match := pattern.fullmatch(line):
             entries.append(_Entry(match[1], match[2], line.startswith("#")))
         elif line and not line.startswith("#") and (entries or "/" in line.split()[0]):
             raise InputError(
                 f"{file}, line {number}: expected an image's path and, optionally, its label; got "
-                f"{line!r:.100}. For files without an image extension, use a `path,label` table."
+                f"{line!r:.100}. If some files lack an image extension, use a `path,label` table."
             )
     return entries
 
@@ -257,12 +292,14 @@ def _spelled_alike(labels: list[str | None]) -> list[str | None]:
     return [names.get(label or "") for label in labels]
 
 
-def _check_labels(file: Path, paths: list[Path], labels: list[str | None]) -> None:
-    first_labels: dict[Path, str | None] = {}
+def _answered(file: Path, paths: list[Path], labels: list[str | None]) -> list[int]:
+    """The rows, less the blank ones of an image that another row labels."""
+    given: dict[Path, str] = {}
     for path, label in zip(paths, labels, strict=True):
-        first = first_labels.setdefault(path, label)
-        if first != label and class_key(first or "") != class_key(label or ""):
+        first = label and given.setdefault(path, label)
+        if first and label and first != label and class_key(first) != class_key(label):
             raise InputError(f"{file} labels {path} both {first!r} and {label!r}.")
+    return [row for row, path in enumerate(paths) if labels[row] or path not in given]
 
 
 def _check_comments(file: Path, entries: list[_Entry], labels: list[str | None]) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from keras_vda.data.columns import possible_labels
-from keras_vda.data.domains import UNLABELLED, Domain
-from keras_vda.data.names import class_key, missing_marks
+from keras_vda.data.domains import Domain
+from keras_vda.data.names import class_key, number_in
+from keras_vda.errors import abridged
 
 
 def class_numbers_of(sources: Sequence[Domain]) -> dict[str, str]:
@@ -24,15 +24,15 @@ def matched(domain: Domain, class_names: Sequence[str], class_numbers: dict[str,
     """Labels that are no class stay as they are, unless they only mark a missing one."""
     if all(name.isdecimal() for name in class_names):
         domain = renamed(domain, class_names)
-    domain = by_number(_with_fitting_column(domain, class_names), class_numbers)
-    if domain.labels_are_folders:
-        return domain
+    domain = by_number(domain, class_numbers)
     if domain.unknown_classes(class_names):
-        domain = numbers_as_names(domain, class_names)
-    marks = set(missing_marks(domain.labels)) & set(domain.unknown_classes(class_names))
-    if not marks:
+        domain = _respelled(numbers_as_names(domain, class_names), class_names)
+    if not (marks := domain.doubtful_labels(class_names)):
         return domain
-    remark = f"In {domain.name}, these labels look missing: {', '.join(sorted(marks))}."
+    remark = (
+        f"In {domain.name}, these labels look missing, or like several classes, and are not used: "
+        f"{abridged(marks, 10)}."
+    )
     labels = [None if label in marks else label for label in domain.labels]
     return replace(domain, labels=labels, remarks=[*domain.remarks, remark])
 
@@ -41,8 +41,19 @@ def numbers_as_names(domain: Domain, class_names: Sequence[str]) -> Domain:
     """If a list's numbers are all classes, they hold whatever folders its images are in."""
     keys = set(map(class_key, class_names))
     if domain.numbers and all(class_key(number) in keys for number in domain.numbers if number):
-        return replace(domain, labels=domain.numbers, numbers=None)
+        labels = [n or label for n, label in zip(domain.numbers, domain.labels, strict=True)]
+        return replace(domain, labels=labels, numbers=None)
     return domain
+
+
+def _respelled(domain: Domain, class_names: Sequence[str]) -> Domain:
+    """A label such as `0,5` as the one class that has its value."""
+    names = {}
+    for label in domain.unknown_classes(class_names):
+        equal = [name for name in class_names if number_in(name) == number_in(label)]
+        if number_in(label) is not None and len(equal) == 1:
+            names[label] = equal[0]
+    return replace(domain, labels=[names.get(y or "", y) for y in domain.labels])
 
 
 def renamed(domain: Domain, class_names: Sequence[str]) -> Domain:
@@ -64,26 +75,11 @@ def by_number(domain: Domain, class_numbers: dict[str, str]) -> Domain:
     names = {number: class_numbers.get(class_key(number)) for number in numbers}
     if None in names.values() and not domain.unknown_classes(list(class_numbers.values())):
         return domain  # its numbers are the classes' names
-    labels = [number and (names[number] or f"number {number}") for number in domain.numbers]
+    prefix = "number " * source_has_names  # or it could be taken for a class of that name
+    labels = [number and (names[number] or prefix + number) for number in domain.numbers]
     return replace(domain, labels=labels, numbers=None)
 
 
 def _has_names(domain: Domain) -> bool:
     pairs = set(zip(domain.numbers or (), domain.labels, strict=False))
     return any(n and name and class_key(n) != class_key(name) for n, name in pairs)
-
-
-def _with_fitting_column(domain: Domain, class_names: Sequence[str]) -> Domain:
-    """With the one column that mostly holds classes, if no header says which is the label."""
-    options = [
-        replace(domain, labels=cells, label_column=header, numbers=None)
-        for header, cells in possible_labels(domain.columns).items()
-    ]
-    fitting = [
-        each
-        for each in options
-        if 2 * (each.indices(class_names) != UNLABELLED).sum() > sum(map(bool, each.labels))
-    ]
-    if len(fitting) == 1 and fitting[0].label_column != domain.label_column:
-        return fitting[0]
-    return domain

@@ -2,13 +2,17 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 UNKNOWN = "(unknown)"  # the label of an image of no source class
 WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(?:\.0*(?:[eE]\+00)?|,00?)?")
+# What labelling tools and people call the images that nobody has labelled yet.
+UNTAGGED = re.compile(
+    r"(?i:[\W_]*(un|no[nt]?[ _-]?)(label(l?ed|s)?|tag(ged|s)?|annotated|sorted|assigned)[\W_]*)"
+)
 # What pandas, R, databases, spreadsheets and people write in place of a label.
 MISSING_MARK = re.compile(
-    r"NA|na|NaN|nan|(?i:n/a|n\.a\.|<na>|null|\\N|unlabell?ed|tbd)|\?+|-+|-1(\.0*)?"
+    rf"NA|na|NaN|nan|(?i:n/a|n\.a\.|<na>|null|\\N|tbd)|\?+|-+|-1(\.0*)?|{UNTAGGED.pattern}"
     r"|#(N/A|NV|REF!|VALUE!|NAME\?|NUM!|NULL!|DIV/0!)"
 )
 SPLIT_WORD = (
@@ -41,6 +45,29 @@ def missing_marks(labels: Iterable[str | None]) -> list[str]:
     distinct -= {"-", "--"} if "+" in distinct else set()
     marks = filter(MISSING_MARK.fullmatch, distinct)
     return sorted(mark for mark in marks if not (is_signed and whole_number(mark) == -1))
+
+
+def mixtures(labels: Collection[str], class_names: Iterable[str]) -> list[str]:
+    """The labels that list several others, as `cat dog` and `["cat", "dog"]` do."""
+    keys = set(map(class_key, [*labels, *class_names]))
+
+    def is_list(label: str, separator: str) -> bool:
+        listed = re.sub(r'^\{"choices":|[][{}"\']', "", label)  # Label Studio wraps its lists
+        parts = {class_key(part) for part in re.split(separator, listed.strip())}
+        return len(parts) > 1 and parts <= keys
+
+    return [y for y in labels if is_list(y, r"\s*[,;|+&]\s*") or is_list(y, r"\s+")]
+
+
+def number_in(name: str) -> float | None:
+    """In any of the ways that a spreadsheet saves it.
+
+    >>> [number_in(each) for each in ("0,5", "0.50", "50 %", "half")]
+    [0.5, 0.5, 0.5, None]
+    """
+    if not (match := re.fullmatch(r"([+-]?[0-9]*[.,]?[0-9]+)\s*(%?)", name.strip())):
+        return None
+    return float(match[1].replace(",", ".") + "e-2" * bool(match[2]))
 
 
 def split_in(name: str) -> str | None:

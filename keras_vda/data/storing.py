@@ -17,6 +17,8 @@ from PIL import Image
 
 from keras_vda.common import Array
 from keras_vda.data.domains import Domain, read_domain
+from keras_vda.data.finding import archive_of
+from keras_vda.data.manifests import NO_HINTS, Hints
 from keras_vda.data.opening import has_weights, open_rows
 from keras_vda.data.ordering import Names, own_classes
 from keras_vda.data.rows import Row, Stream, rows_at
@@ -34,7 +36,7 @@ def open_domain(
     data: Any,
     name: str,
     cache: Path,
-    root: str | None = None,
+    hints: Hints = NO_HINTS,
     class_names: Sequence[str] | None = None,
     deep_types: Collection[str] = (),
 ) -> Domain:
@@ -44,7 +46,6 @@ def open_domain(
         data: A path, a `tfds:` address, a file's content, or anything that `vda.pair` takes.
         name: What to call data that has no path.
         cache: Where to put the files of data that has none.
-        root: As in `read_domain`.
         class_names: What numbered labels stand for, unless the data set says so itself. By
             default, the numbers are the names.
         deep_types: Arrays of these `sample_type`s need a scale even if their values are small.
@@ -55,7 +56,7 @@ def open_domain(
     if isinstance(data, str | os.PathLike):
         path = Path(data).expanduser()
         is_zip = path.suffix.lower() == ".zip" and path.is_file()
-        return _unpacked(path, cache) if is_zip else read_domain(data, root)
+        return _unpacked(path, cache) if is_zip else _with_members(read_domain(data, hints), cache)
     if isinstance(data, bytes | bytearray | memoryview | io.IOBase):
         content = data.read() if isinstance(data, io.IOBase) else bytes(data)
         return _stored(name, [(content, None)], cache, None)
@@ -124,6 +125,16 @@ def _unpacked(archive: Path, cache: Path) -> Domain:
             titles=list(map(in_archive, domain.paths)),
             remarks=list(map(in_archive, domain.remarks)),
         )
+
+
+def _with_members(domain: Domain, cache: Path) -> Domain:
+    """With the files that it names inside zip files."""
+    unpacked: dict[str, Path] = {}
+    for archive in set(filter(None, map(archive_of, domain.paths))):
+        whole = _unpacked(archive, cache)
+        unpacked |= dict(zip(whole.image_names, whole.paths, strict=True))
+    paths = [unpacked.get(str(path), path) for path in domain.paths] if unpacked else []
+    return replace(domain, paths=paths, titles=domain.image_names) if paths else domain
 
 
 def _encoded(

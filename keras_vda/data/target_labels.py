@@ -13,21 +13,22 @@ MISSPELT = 0.8  # difflib's ratio: one letter in five
 ENOUGH = 5  # labels for a new class; `scripts/after_training.py` measures what they teach
 
 
-def filled_in(
-    domain: Domain, class_names: Sequence[str], class_numbers: dict[str, str], closed_set: bool
-) -> Domain:
+def filled_in(domain: Domain, class_names: Sequence[str], class_numbers: dict[str, str]) -> Domain:
     """Only the rows that have a label."""
-    keys = set(map(class_key, class_names))
     domain = matched(numbers_as_names(domain, class_names), class_names, class_numbers)
     if not any(domain.labels):
         advice = why_unlabelled(domain) if domain.columns or domain.labels_are_folders else ""
         advice = advice or "Fill in its column `label`, or give the file that label.html saved."
-        raise InputError(f"{domain.name} has no labels. {advice}")
-    dropped = {""} | ({UNKNOWN} - keys if closed_set else set())
-    rows = [i for i, label in enumerate(domain.labels) if class_key(label or "") not in dropped]
-    if unused := sum(map(bool, domain.labels)) - len(rows):
-        if not rows:
-            raise InputError(f"All labels of {domain.name} are {UNKNOWN}, but the set is closed.")
+        raise InputError(" ".join([f"{domain.name} has no labels.", *domain.remarks, advice]))
+    return domain.subset([i for i, label in enumerate(domain.labels) if class_key(label or "")])
+
+
+def without_unknown(domain: Domain) -> Domain:
+    """What a closed set can learn from."""
+    rows = [i for i, label in enumerate(domain.labels) if class_key(label or "") != UNKNOWN]
+    if not rows:
+        raise InputError(f"All labels of {domain.name} are {UNKNOWN}, but the set is closed.")
+    if unused := len(domain) - len(rows):
         remark = f"The set is closed, so {UNKNOWN} in {domain.name} is not used ({unused} in all)."
         domain = replace(domain, remarks=[*domain.remarks, remark])
     return domain.subset(rows)

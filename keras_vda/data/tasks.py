@@ -16,7 +16,7 @@ from keras_vda.data.descriptions import read_descriptions
 from keras_vda.data.domains import UNLABELLED, Domain, class_names_of, why_unlabelled
 from keras_vda.data.images import ImagePath
 from keras_vda.data.matching import by_number, class_numbers_of, matched
-from keras_vda.data.names import UNKNOWN, with_unknown
+from keras_vda.data.names import UNKNOWN, class_key, with_unknown
 from keras_vda.data.shares import class_shares_of
 from keras_vda.errors import InputError, abridged
 
@@ -115,9 +115,10 @@ class Task:
         descriptions: A file that says what the classes look like.
         labelled: Target images with labels to train on. They are not scored.
         classes: In place of those of the `sources`, which may then be none.
-        target_shares: As the setting holds them.
+        target_shares: As the setting holds them. Likewise `closed_set` and `allow_class`.
 
     Attributes:
+        answered: `labelled`, with the foreign images that a closed set does not learn from.
         new_classes: Those that only `labelled` has.
         answers: The class names and `UNKNOWN`. Labels and predictions are places in this list.
     """
@@ -133,11 +134,16 @@ class Task:
         labelled: Sequence[Domain] = (),
         classes: Classes | None = None,
         target_shares: Sequence[str] = (),
+        closed_set: bool = False,
+        allow_class: Sequence[str] = (),
     ) -> None:
         self.class_numbers = classes.numbers if classes else class_numbers_of(sources)
         self.sources = [by_number(domain, self.class_numbers) for domain in sources]
+        known = classes.names if classes else class_names_of(self.sources, allow_class)
+        self.answered = list(labelled)
+        if closed_set and UNKNOWN not in map(class_key, known):
+            labelled = list(map(target_labels.without_unknown, labelled))
         self.by_class, self.labelled = by_class, list(labelled)
-        known = classes.names if classes else class_names_of(self.sources)
         self.new_classes = target_labels.new_classes(labelled, known)
         self.class_names = known + self.new_classes
         if self.new_classes and known[-1] == UNKNOWN:  # which stays the last

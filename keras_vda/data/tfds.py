@@ -22,7 +22,7 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
     if not name or not split:
         raise InputError(f"Write {address} as tfds:NAME:SPLIT or tfds:NAME/CONFIG:SPLIT.")
     try:
-        import tensorflow  # noqa: F401  (TFDS would miss it only later)
+        import tensorflow
         import tensorflow_datasets as tfds
 
         if not hasattr(tfds, "builder"):  # it logs a failure of its own import, and goes on
@@ -44,11 +44,19 @@ def read_tfds(address: str) -> tuple[Iterator[tuple[bytes, str | None]], list[st
             "TFDS looks in TFDS_DATA_DIR, or else in ~/tensorflow_datasets."
         ) from error
     names = builder.info.features[label_key].names if label_key else None
-    examples = (
-        (row[image_key], names[row[label_key]] if names and row[label_key] >= 0 else None)
-        for row in dataset.as_numpy_iterator()
-    )
-    return examples, names
+
+    def examples() -> Iterator[tuple[bytes, str | None]]:
+        try:
+            for row in dataset.as_numpy_iterator():
+                label = names[row[label_key]] if names and row[label_key] >= 0 else None
+                yield row[image_key], label
+        except tensorflow.errors.OpError as error:
+            raise InputError(
+                f"The files of {address} are damaged: {_first_line(error)}\nDelete "
+                f"{builder.data_dir}, and TFDS prepares them again."
+            ) from error
+
+    return examples(), names
 
 
 def _clash(address: str, error: BaseException | None) -> InputError | None:

@@ -9,12 +9,13 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
+from keras_vda.data.finding import bases_of, is_file
 from keras_vda.data.images import ImagePath
 from keras_vda.data.names import UNKNOWN, class_key
 from keras_vda.data.tables import read_rows, read_text
 from keras_vda.data.threads import in_threads
 from keras_vda.errors import InputError
-from keras_vda.files import print_csv, write_atomically
+from keras_vda.files import Written, print_csv, write_atomically
 from keras_vda.reporting.templates import render
 from keras_vda.reporting.thumbnails import thumbnail
 
@@ -49,14 +50,16 @@ def write_labelling(
     class_names: Sequence[str],
     examples: Mapping[str, Sequence[ImagePath]],
     earlier: Sequence[tuple[str, str]] = (),
+    near: Sequence[str] = (),
 ) -> None:
     """Write `labels.csv` and `label.html`, unless that would destroy something.
 
     Args:
         examples: Source images of each class, if there are any.
         earlier: The paths and labels of earlier rounds, with which the CSV begins.
+        near: As in `Hints`.
     """
-    check_free(folder, earlier)
+    check_free(folder, earlier, near)
     kept = _csv([HEADER, *earlier])
     known = {class_key(name) for name in [*class_names, UNKNOWN, ""]}
     added = {class_key(label): label for _, label in earlier if class_key(label) not in known}
@@ -81,13 +84,14 @@ def write_labelling(
         "questions": asked,
         "csvStart": kept,
     }
-    write_atomically(folder / PAGE, render("labelling.html", content=content, signature=SIGNATURE))
+    with Written().replacing(page := folder / PAGE):
+        write_atomically(page, render("labelling.html", content=content, signature=SIGNATURE))
     table = kept + _csv([(question.name, "") for question in questions])
     # Excel needs a byte-order mark to see UTF-8. Scripts trip over one, so ASCII gets none.
     write_atomically(folder / TABLE, table.encode("ascii" if table.isascii() else "utf-8-sig"))
 
 
-def check_free(folder: Path, earlier: Sequence[tuple[str, str]] = ()) -> None:
+def check_free(folder: Path, earlier: Sequence[tuple[str, str]], near: Sequence[str]) -> None:
     """Raise an `InputError` if `write_labelling` would destroy anything in `folder`."""
     table, page, remedy = folder / TABLE, folder / PAGE, "Give another folder as --out"
     if os.path.lexists(folder) and not folder.is_dir():
@@ -102,12 +106,13 @@ def check_free(folder: Path, earlier: Sequence[tuple[str, str]] = ()) -> None:
             f"{table if rows is None else page} is not as `keras-vda label` writes it, and would "
             f"be overwritten. {remedy}, or move that file."
         )
-    kept = {(os.path.realpath(path), class_key(label)) for path, label in earlier}
-    lost = sum(
-        kept.isdisjoint((os.path.realpath(place), class_key(label)) for place in (p, folder / p))
-        for p, label in rows
-        if label
-    )
+
+    def meanings(path: str, label: str) -> set[tuple[Path, str]]:
+        places = [base / path for base in bases_of(table, near)]
+        return {(each.resolve(), class_key(label)) for each in [*filter(is_file, places)] or places}
+
+    kept = {each for row in earlier for each in meanings(*row)}
+    lost = sum(kept.isdisjoint(meanings(path, label)) for path, label in rows if label)
     if lost:
         raise InputError(
             f"{table} has labels that would be lost ({lost}). {remedy}, or first train with "

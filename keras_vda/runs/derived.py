@@ -26,7 +26,8 @@ from keras_vda.training.progress import Progress
 from keras_vda_launcher.locations import cache_folder
 from keras_vda_launcher.settings import Settings
 
-ORIGIN = ("source", "target", "root", "task", "partial", "open_split", "dataset", "data_dir")
+READING = ("root", "label_column", "path_column")
+ORIGIN = ("source", "target", *READING, "task", "partial", "open_split", "dataset", "data_dir")
 
 
 class Parent:
@@ -57,7 +58,7 @@ class Parent:
         """The run's own images, or another target. The source is left out if it is gone."""
         own = DataRequest(**{key: value for key, value in self.run.config.items() if key in ORIGIN})
         if target is not None:
-            own = DataRequest(source=own.source, target=target, root=own.root)
+            own = own.only("source", *READING).changed(target=target)
         elif gone := [each for each in own.target if _is_gone(each)]:
             place = "was in memory" if gone[0] == IN_MEMORY else f"is not at {gone[0]} any more"
             raise InputError(f"The run's target {place}. Give its images as --target.")

@@ -75,16 +75,18 @@ class RunDirectory(OwnedDirectory):
             return False
         stored = self.read_config()
         if overwrite:
+            self.check_holds_no_input(config)
             return False
         ignored = NEVER_COMPARED + (() if self.finished else MOVABLE)
         if changes := differences(stored, config, ignored):
             if "pixel_scales" not in stored and any("images" in change for change in changes):
                 changes.insert(0, READ_DIFFERENTLY)
+            as_begun = f" To go on as it began, give train just --config {self.config} and --out."
             raise InputError(
                 f"{self.path} holds a run with other settings or data:\n  "
                 + listed(changes)
-                + "\nChoose another --out, or add --overwrite to replace that run. To go on with "
-                + f"it as it began, give --config {self.config} and this --out alone."
+                + "\nChoose another --out, or add --overwrite to replace that run."
+                + as_begun * ("parent" not in stored | config)
             )
         return True
 
@@ -110,23 +112,30 @@ class RunDirectory(OwnedDirectory):
             if work is not self:
                 self.adopt_replacement()
 
-    def outdated_predictions(self, names: Sequence[str]) -> list[str]:
-        """The images in `predictions.csv` that are none of these, from whatever folder."""
+    def predicted_images(self) -> list[str]:
+        """As `predictions.csv` names them."""
         if not self.predictions.exists():
             return []
-        with self.predictions.open(encoding="utf-8", errors="replace", newline="") as file:
-            stored = [from_text(row.get("path") or "") for row in csv.DictReader(file)]
+        with self.predictions.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+            return [from_text(row["path"]) for row in csv.DictReader(file) if row.get("path")]
+
+    def outdated_predictions(self, names: Sequence[str]) -> list[str]:
+        """The images in `predictions.csv` that are none of these, from whatever folder."""
         written = {name.encode(errors="backslashreplace").decode() for name in names}
-        if not (others := [name for name in stored if name and name not in written]):
+        if not (others := [name for name in self.predicted_images() if name not in written]):
             return []
-        wholes = [Path(name).resolve().parts for name in written]
-        wholes += [Path(name).absolute().parts for name in written]
-        endings = {parts[i:] for parts in wholes for i in range(len(parts))}
+        wholes = [way(Path(name)) for name in written for way in (Path.resolve, Path.absolute)]
+        current = {ending for path in wholes for ending in endings(path)}
+        return [n for n in others if without_dots(n) not in current and not Path(n).exists()]
 
-        def is_current(path: Path) -> bool:
-            return tuple(part for part in path.parts if part != "..") in endings or path.exists()
 
-        return [name for name in others if not is_current(Path(name))]
+def endings(path: Path) -> list[tuple[str, ...]]:
+    """What `without_dots` may make of a name for it, the longest first."""
+    return [path.parts[first:] for first in range(len(path.parts))]
+
+
+def without_dots(name: str) -> tuple[str, ...]:
+    return tuple(part for part in Path(name).parts if part != "..")
 
 
 def is_begun_as(file: Path, config: Config) -> bool:

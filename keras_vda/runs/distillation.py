@@ -48,7 +48,7 @@ def distill(teacher: StoredRun, settings: DistillSettings, progress: Progress) -
     parent, plan = Parent(teacher, settings.cache_dir, progress), _plan(settings)
     request = parent.request(settings.target or None)
     task = parent.task(request)
-    held_back, rest = split_target(task.training_data.target, teacher)
+    held_back, rest = _split_target(task.training_data.target, teacher)
     progress.note(
         f"Distilling {teacher.path} into {plan.backbone} at {plan.image_size} px, on "
         f"{len(task.training_data.source)} source and {len(rest)} target images"
@@ -72,7 +72,7 @@ def _plan(settings: DistillSettings) -> Plan:
     )
 
 
-def split_target(target: Images, teacher: StoredRun) -> tuple[Images, Images]:
+def _split_target(target: Images, teacher: StoredRun) -> tuple[Images, Images]:
     """The images to hold back and the others, without copies and without the user's labelled."""
     given = teacher.given_labels
     rows = {digest: row for row, digest in enumerate(target.digests) if digest not in given}

@@ -8,9 +8,10 @@ import numpy as np
 
 from keras_vda.common import Array, Config
 from keras_vda.data import diagnosis
-from keras_vda.data.domains import UNLABELLED, Domain
+from keras_vda.data.domains import UNLABELLED, Domain, check_column
 from keras_vda.data.formats import UnreadableImageError
 from keras_vda.data.images import ImagePath, pixel_digest, with_image
+from keras_vda.data.manifests import Hints
 from keras_vda.data.matching import matched
 from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import require_labels
@@ -24,12 +25,13 @@ from keras_vda.training.progress import Progress
 
 
 def evaluate_run(
-    run: StoredRun, labelled: Any, root: str | None, strict: bool, progress: Progress
+    run: StoredRun, labelled: Any, hints: Hints, strict: bool, progress: Progress
 ) -> Config:
     # Numbers are the names themselves in a run that was trained on numbered labels.
     known = [name for name in run.class_names if name != UNKNOWN]
     numbered = all(name.isdecimal() for name in known)
-    with opened(run, labelled, root, None if numbered else run.class_names) as given:
+    with opened(run, labelled, hints, None if numbered else run.class_names) as given:
+        check_column(hints.label_column, given)
         domains = [matched(each, known, run.config.get("class_numbers", {})) for each in given]
         for domain in domains:
             require_labels(domain, run.class_names)

@@ -169,10 +169,10 @@ def versions() -> Config:
 def records(task: Task) -> Config:
     """What a finished run must know of its task."""
     labelled = [
-        {"path": str(path.absolute()), "label": task.class_names[label], "digest": digest.hex()}
-        for domain in task.labelled
+        {"path": str(path.absolute()), "label": task.answers[label], "digest": digest.hex()}
+        for domain in task.answered
         for path, label, digest in zip(
-            domain.paths, domain.indices(task.class_names), domain.digests, strict=True
+            domain.lasting_paths, domain.indices(task.answers), domain.digests, strict=True
         )
     ]
     return ({"labelled_images": labelled} if labelled else {}) | {

@@ -3,6 +3,7 @@
 import contextlib
 import importlib.util
 import io
+import json
 import logging
 import os
 import warnings
@@ -16,14 +17,20 @@ from PIL import Image
 
 from keras_vda.common import Array
 from keras_vda.errors import InputError, check_choice
-from keras_vda.files import replacing, write_atomically
+from keras_vda.files import remove_partial, replacing, write_atomically
+from keras_vda.networks.surgery import clone, policies_within
 from keras_vda.runs import quantization
-from keras_vda.runs.onnx_graph import write_onnx
+from keras_vda.runs.onnx_graph import weights_file, write_onnx
 from keras_vda.runs.outputs import check_no_runs_file
 from keras_vda.runs.stored import StoredRun
 
 TOLERANCE = 1e-3  # in probability
+SAVED_MODEL = "saved_model.pb"
 PROBE_GRIDS = (2, 7, 30)
+RESIZING = {
+    "square": "bicubically, to a square",
+    "center-crop": "bilinearly to a square 256/224 times as wide, of which you take the centre",
+}
 
 Predict = Callable[[Array], Array]
 
@@ -39,7 +46,7 @@ class Format(NamedTuple):
     suffix: str
     backends: tuple[str, ...]
     packages: tuple[str, ...]
-    write: Callable[[keras.Model, Path], None]
+    write: Callable[[keras.Model, Path, dict[str, str]], None]  # only ONNX keeps the metadata
     load: Callable[[Path], Predict]
     quantize: Callable[[keras.Model, Path, Array, Path], None] | None = None
 
@@ -57,7 +64,13 @@ def export_run(
     place = Path(path) if Path(path).name else Path(path).absolute()
     load_sample = (lambda: quantization.target_sample(run, target)) if int8 else None
     return export_model(
-        lambda: run.model, run.class_names, place, format_name, overwrite, load_sample
+        lambda: run.model,
+        run.class_names,
+        place,
+        format_name,
+        overwrite,
+        load_sample,
+        run.config["view"],
     )
 
 
@@ -68,6 +81,7 @@ def export_model(
     format_name: str | None = None,
     overwrite: bool = False,
     load_sample: Callable[[], quantization.Sample] | None = None,
+    view: str = "square",
 ) -> Export:
     """With `load_sample`, which gives real images, the export is in int8."""
     check_no_runs_file(path)
@@ -83,11 +97,17 @@ def export_model(
     _check_class_list(classes, listing, path, stem)
     sample = load_sample() if load_sample else None
     model, int8 = load_model(), None
-    probes = _probe_images(model.inputs[0].shape[1])
-    with _without_tf32(), replacing(path) as scratch:
+    if format_name != "keras" and set(policies_within(model)) != {"float32"}:
+        model = clone(model, "float32")  # the converters lack kernels for 16 bits
+    size = model.inputs[0].shape[1]
+    probes = _probe_images(size)
+    metadata = {"classes": json.dumps(class_names), "image_size": str(size), "view": view}
+    metadata["input"] = f"RGB in 0-255, resized {RESIZING[view]}"
+    remove_partial(path)
+    with _without_tf32(), _with_class_list(path, classes, listing) as scratch:
         expected = model.predict_on_batch(probes)
         with _converting(format_name):
-            target.write(model, scratch)
+            target.write(model, scratch, metadata)
             difference = float(np.abs(target.load(scratch)(probes) - expected).max())
         if not difference <= TOLERANCE:
             raise InputError(
@@ -96,12 +116,33 @@ def export_model(
             )
         if sample and target.quantize:
             exported = scratch.rename(scratch.with_stem(f"{scratch.stem}-float"))
-            calibration, others = quantization.calibration_images(model, sample), sample.comparison
             with _converting(f"{format_name} in int8"):
-                target.quantize(model, exported, calibration, scratch)
-                int8 = quantization.compare(target.load, exported, scratch, calibration, others)
-        write_atomically(classes, listing)
+                target.quantize(model, exported, sample.calibration, scratch)
+                int8 = quantization.compare(target.load, exported, scratch, sample, class_names)
+            weights_file(scratch).unlink(missing_ok=True)  # the float model's
     return Export(path, classes, difference, int8)
+
+
+@contextlib.contextmanager
+def _with_class_list(path: Path, classes: Path, listing: str) -> Iterator[Path]:
+    """As `replacing`. Wherever it is stopped, no model is left beside another's class list."""
+
+    def identity() -> int | None:
+        file = path / SAVED_MODEL if path.is_dir() else path
+        return file.stat().st_ino if file.exists() else None
+
+    before, old = identity(), classes.read_bytes() if classes.exists() else None
+    try:
+        with replacing(path) as scratch:
+            yield scratch
+            if old != listing.encode(errors="backslashreplace"):
+                classes.unlink(missing_ok=True)
+            if weights_file(scratch).exists():
+                path.unlink(missing_ok=True)
+                weights_file(scratch).replace(weights_file(path))
+    finally:
+        if not classes.exists() and (content := old if identity() == before else listing):
+            write_atomically(classes, content)
 
 
 @contextlib.contextmanager
@@ -154,7 +195,8 @@ def _check_request(name: str, path: Path, overwrite: bool) -> None:
     if path.exists() and path.is_dir() == bool(target.suffix):
         kind = "folder" if path.is_dir() else "file"
         raise InputError(f"{path} is a {kind}, and no {name} export. Choose a new name.")
-    if path.is_dir() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
+    is_export = (path / SAVED_MODEL).exists() or (path / "variables/variables.index").exists()
+    if path.is_dir() and any(path.iterdir()) and not is_export:
         raise InputError(f"{path} is a folder with other things in it. Choose a new name.")
     is_empty_folder = path.is_dir() and not any(path.iterdir())
     if path.exists() and not is_empty_folder and not overwrite:
@@ -212,14 +254,14 @@ FORMATS = {
         ".keras",
         ("tensorflow", "jax", "torch"),
         (),
-        lambda model, path: model.save(path),
+        lambda model, path, _: model.save(path),
         _load_keras,
     ),
     "savedmodel": Format(
         "",
         ("tensorflow",),
         (),
-        lambda model, path: model.export(str(path), "tf_saved_model", verbose=False),
+        lambda model, path, _: model.export(str(path), "tf_saved_model", verbose=False),
         _load_saved_model,
     ),
     "onnx": Format(
@@ -234,7 +276,7 @@ FORMATS = {
         ".tflite",
         ("tensorflow",),
         ("ai_edge_litert",),
-        lambda model, path: model.export(str(path), "litert", verbose=False),
+        lambda model, path, _: model.export(str(path), "litert", verbose=False),
         _load_litert,
         quantization.quantize_litert,
     ),

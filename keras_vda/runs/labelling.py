@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_vda.auto.active_learning import most_informative
+from keras_vda.data.finding import is_file
 from keras_vda.data.images import ImagePath
 from keras_vda.data.names import UNKNOWN
 from keras_vda.data.tasks import Images, Task, images_of
@@ -17,6 +18,7 @@ from keras_vda.errors import InputError
 from keras_vda.networks.backbones import feature_widths
 from keras_vda.reporting.labelling import Question, write_labelling
 from keras_vda.runs.derived import Parent
+from keras_vda.runs.directory import endings, without_dots
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
@@ -30,6 +32,7 @@ POOL = 4000  # images to choose among; the time grows with its square
 class Choice(NamedTuple):
     task: Task
     questions: list[Question]
+    files: list[str]  # from which their images can be read
 
 
 def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choice:
@@ -56,21 +59,24 @@ def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choic
     else:
         model = parent.predictor(task), parent.trained, run.class_names
         picks = informative(*model, images.take(rows), count)
+    name_of, lasting = _namer(run), [path for domain in domains for path in domain.lasting_paths]
     questions = [
-        Question(str(files[rows[place]].absolute()), images.paths[rows[place]], likeliest)
+        Question(name_of(lasting[rows[place]]), images.paths[rows[place]], likeliest)
         for place, likeliest in picks
     ]
-    return Choice(task, questions)
+    return Choice(task, questions, [str(files[rows[place]].absolute()) for place, _ in picks])
 
 
 def prepare_labelling(run: StoredRun, settings: LabelSettings, progress: Progress) -> Path:
     """Writes `labels.csv` and `label.html`, and returns their folder."""
     kind = "sample" if settings.random else "labels"
     folder = Path(settings.out or f"{run.path.resolve()}-{kind}").expanduser()
-    task, questions = choose(run, settings, progress)
+    task, questions, _ = choose(run, settings, progress)
     earlier = [] if settings.random else _earlier_rows(run, task, not settings.target, progress)
     names = [name for name in task.class_names if name != UNKNOWN]
-    write_labelling(folder, questions, names, _examples(task, earlier), earlier)
+    name_of = _namer(run)
+    named = [(name_of(path), label) for path, label in earlier]
+    write_labelling(folder, questions, names, _examples(task, earlier), named, run.config["target"])
     return folder
 
 
@@ -91,31 +97,46 @@ def informative(
     return [(i, names[np.argsort(-probabilities[i])[:LIKELIEST]].tolist()) for i in places]
 
 
+def _namer(run: StoredRun) -> Callable[[Path], str]:
+    """Names an image as the run's `predictions.csv` does, or else by its absolute path."""
+    names = {without_dots(name): name for name in run.directory.predicted_images()}
+    bases = [base for each in run.config["target"] for base in (Path(each), *Path(each).parents)]
+
+    def name_of(path: Path) -> str:
+        whole = path.absolute()
+        found = next(filter(None, map(names.get, endings(whole))), None)
+        places = [base / found for base in bases] if found else []
+        # Only if it leads back to this image from the target, where labels are looked for.
+        return found if found and whole.resolve() in map(Path.resolve, places) else str(whole)
+
+    return name_of
+
+
 def _earlier_rows(
     run: StoredRun, task: Task, is_own_target: bool, progress: Progress
-) -> list[tuple[str, str]]:
+) -> list[tuple[Path, str]]:
     """The run's labels of this target's images, and those given beside it, but no other site's."""
     found = {
-        digest.hex(): str(path.absolute())
+        digest.hex(): path
         for domain in task.adapted_to
-        for digest, path in zip(domain.digests, domain.paths, strict=True)
+        for digest, path in zip(domain.digests, domain.lasting_paths, strict=True)
     }
     rows = [
-        (found.get(each["digest"], each["path"]), each["label"])
+        (found.get(each["digest"], Path(each["path"])), each["label"])
         for each in run.config.get("labelled_images", ())
         if each["digest"] in found or (is_own_target and not each.get("inherited"))
     ]
-    kept = [(path, label) for path, label in rows if Path(path).exists()]
+    kept = [(path, label) for path, label in rows if is_file(path)]
     if gone := len(rows) - len(kept):
         progress.warn(f"{gone} images that were labelled earlier are gone, and are left out.")
     return kept
 
 
-def _examples(task: Task, earlier: list[tuple[str, str]]) -> dict[str, list[ImagePath]]:
+def _examples(task: Task, earlier: list[tuple[Path, str]]) -> dict[str, list[ImagePath]]:
     """A class without source images is shown by those that the user labelled."""
     data, found = task.training_data, defaultdict[str, list[ImagePath]](list)
     for path, label in zip(data.source.paths, data.source_labels, strict=True):
         found[task.answers[label]].append(path)
-    for name, answer in earlier:
-        found[answer].append(Path(name))
+    for file, answer in earlier:
+        found[answer].append(file)
     return {name: paths[:EXAMPLES] for name, paths in found.items()}

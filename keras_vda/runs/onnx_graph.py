@@ -10,9 +10,15 @@ import keras
 from keras_vda.common import Tensor
 
 LARGE = 100_000  # values in a weight
+MAX_BYTES = 2 * 10**9  # of weights; a protobuf message ends at 2 GiB
 
 
-def write_onnx(model: keras.Model, path: Path) -> None:
+def weights_file(path: Path) -> Path:
+    """Where the weights are, if they are too large for the model's own file."""
+    return path.with_name(f"{path.name}.data")
+
+
+def write_onnx(model: keras.Model, path: Path, metadata: dict[str, str]) -> None:
     import onnx
     import tensorflow as tf
     import tf2onnx
@@ -22,9 +28,9 @@ def write_onnx(model: keras.Model, path: Path) -> None:
     large = [w for w in model.weights if w.ndim < 4 and math.prod(w.shape) > LARGE]
     values = {f"weight_{number}": weight for number, weight in enumerate(large)}
 
-    def serve(pixels: Tensor, *weights: Tensor) -> Tensor:
+    def serve(pixels: Tensor, *weights: Tensor) -> dict[str, Tensor]:
         with keras.StatelessScope(list(zip(large, weights, strict=True))):
-            return model(pixels, training=False)
+            return {"probabilities": model(pixels, training=False)}
 
     shapes = {"pixels": model.inputs[0].shape} | {name: w.shape for name, w in values.items()}
     signature = [tf.TensorSpec(shape, name=name) for name, shape in shapes.items()]
@@ -37,7 +43,9 @@ def write_onnx(model: keras.Model, path: Path) -> None:
     nodes = [each for node in exported.graph.node for each in _without_erfc(node)]
     del exported.graph.node[:]
     exported.graph.node.extend(nodes)
-    onnx.save(exported, path)
+    onnx.helper.set_model_props(exported, metadata)
+    is_large = 4 * model.count_params() > MAX_BYTES
+    onnx.save(exported, path, save_as_external_data=is_large, location=weights_file(path).name)
 
 
 def _without_erfc(node: Any) -> list[Any]:

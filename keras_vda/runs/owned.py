@@ -9,8 +9,11 @@ from typing import ClassVar, Self
 
 from filelock import FileLock, Timeout
 
+from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import SCRATCH_PREFIX, write_json
+from keras_vda_launcher.fields import as_list
+from keras_vda_launcher.settings import Settings
 
 REPLACEMENT = ".replacement"
 
@@ -51,6 +54,16 @@ class OwnedDirectory:
                 f"{self.path} is no {self.KIND}, but has {taken}. Choose another --out."
             )
         return False
+
+    def check_holds_no_input(self, config: Config) -> None:
+        """Refuses to replace a file that the work of `config` reads."""
+        settings = [*Settings.names(lambda about: about.is_path), "backbone"]
+        inputs = {Path(each) for name in settings for each in as_list(config.get(name)) if each}
+        if used := [file for file in self.own_files() if file.resolve() in inputs]:
+            raise InputError(
+                f"--overwrite would replace {used[0]}, which is an input. Copy that file "
+                "elsewhere, or choose another --out."
+            )
 
     def clear(self) -> None:
         """Remove our files, and nothing that the user put beside them."""

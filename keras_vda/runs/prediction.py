@@ -18,6 +18,7 @@ from keras_vda.data.domains import Domain, Remarks
 from keras_vda.data.features import predict_padded
 from keras_vda.data.formats import UnreadableImageError
 from keras_vda.data.images import ImagePath, with_image
+from keras_vda.data.manifests import Hints
 from keras_vda.data.storing import CHANNEL_COUNTS, open_domain
 from keras_vda.data.threads import in_threads
 from keras_vda.data.views import FIXED_VIEWS
@@ -44,13 +45,13 @@ def stream_predictions(
     images: Any,
     top_k: int,
     min_confidence: float,
-    root: str | None,
+    hints: Hints,
     strict: bool,
     progress: Progress,
 ) -> Iterator[Prediction]:
     check_count("top_k", top_k)
     check_number("min_confidence", min_confidence, high=1.0)
-    with opened(run, images, root, class_names=None) as domains:
+    with opened(run, images, hints, class_names=None) as domains:
         names = [name for domain in domains for name in domain.image_names]
         for remark in (remark for domain in domains for remark in domain.remarks):
             progress.warn(remark)
@@ -76,21 +77,27 @@ def as_table(predictions: Iterable[Prediction]) -> Iterator[list[Any]]:
 
 @contextmanager
 def opened(
-    run: StoredRun, images: Any, root: str | None, class_names: list[str] | None
+    run: StoredRun, images: Any, hints: Hints, class_names: list[str] | None
 ) -> Iterator[list[Domain]]:
     """`images` as domains on the run's pixel scales. Their files last as long as the block."""
     given = [_as_domain(each) for each in as_list(images)]
     if not given:
         raise InputError("There are no images to classify.")
+    hints = Hints(
+        hints.root,
+        hints.path_column or run.config.get("path_column"),
+        hints.label_column or run.config.get("label_column"),
+        run.config["target"],
+    )
     with tempfile.TemporaryDirectory() as scratch:
         names = ["images"] if len(given) == 1 else [f"images{i}" for i in range(len(given))]
         cache, deep, domains = Path(scratch), deep_types(run.config), []
         for data, name in zip(given, names, strict=True):
-            place = root
+            own = hints
             if _is_frame(data):  # it is read as the manifest that it would be saved as
                 data.to_csv(manifest := cache / f"{name}.csv", index=False)
-                data, place = manifest, root or str(Path.cwd())
-            domains.append(open_domain(data, name, cache, place, class_names, deep))
+                data, own = manifest, hints._replace(root=hints.root or str(Path.cwd()))
+            domains.append(open_domain(data, name, cache, own, class_names, deep))
         yield scaled_like(run.config, domains)
 
 

@@ -1,6 +1,7 @@
 """Turns an export into int8, and judges the result on images that did not calibrate it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,24 +10,23 @@ import numpy as np
 
 from keras_vda.common import Array
 from keras_vda.data.views import load_pixels
-from keras_vda.errors import InputError
+from keras_vda.errors import InputError, abridged
 from keras_vda.networks.graph import layers_of_kind
 from keras_vda.reporting.speed import one_by_one
 from keras_vda.runs.derived import Parent
-from keras_vda.runs.distillation import split_target
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import Progress
 
-MAX_IMAGES, MIN_IMAGES = 300, 10
-CALIBRATION_SHARE = 1 / 3
-MIN_AGREEMENT = 90.0  # in percent
+MAX_POOL, MAX_IMAGES, MIN_IMAGES = 3000, 300, 10
+CALIBRATE_EVERY = 3  # images of a class
+MAX_LOSS, MAX_RECALL_LOSS = 1.0, 0.1  # in points of accuracy, and as a share of a class's recall
 
 
 class Quantization(NamedTuple):
     """An int8 export beside the float one, both in their own runtime."""
 
     calibration_images: int  # 0 if activations are scaled as the model runs
-    compared_images: int
+    compared_images: int  # with their mirror images, unless the model is a transformer
     agreement: float  # the percentage of those that get the same class
     megabytes: float
     float_megabytes: float
@@ -35,41 +35,44 @@ class Quantization(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """Different target images for each purpose, as the model takes them."""
+    """Different views of the target for each purpose, as the model takes them."""
 
     calibration: Array
     comparison: Array
 
 
 def target_sample(run: StoredRun, target: Any = None) -> Sample:
-    """Of `target`, or else of the run's own."""
+    """Of `target`, or else of the run's own. Each predicted class has its turn, however rare."""
     parent = Parent(run, None, Progress())
-    images = parent.task(parent.request(target).without("source")).training_data.target
+    task = parent.task(parent.request(target).without("source"))
+    images = task.training_data.target
     # Content order is as good as random. A copy would be on both sides of the split.
-    paths = dict(zip(images.digests, images.paths, strict=True))
-    if len(paths) < MIN_IMAGES:
+    images = images.take([*{d: row for row, d in enumerate(images.digests)}.values()][:MAX_POOL])
+    if len(images) < MIN_IMAGES:
         raise InputError(
-            f"--int8 needs {MIN_IMAGES} different images or more, and there are {len(paths)}. "
+            f"--int8 needs {MIN_IMAGES} different images or more, and there are {len(images)}. "
             "Give more as --target."
         )
-    digests = list(paths)[:MAX_IMAGES]
-    count = round(CALIBRATION_SHARE * len(digests))
-    calibration, comparison = digests[:count], digests[count:]
-    # A student is so sure of the images that it learnt from that they hide what int8 breaks.
-    if target is None and "distillation" in run.metrics:
-        held_back, learnt = split_target(images, run)
-        if len(held_back) >= MIN_IMAGES:
-            calibration, comparison = learnt.digests[:count], held_back.digests[:MAX_IMAGES]
-    size, view = run.config["image_size"], run.config["view"]
-    return Sample(
-        *(load_pixels([paths[d] for d in part], size, view) for part in (calibration, comparison))
-    )
+    classes = parent.predictor(task).probabilities(parent.trained, images).argmax(axis=1)
+    ranks = np.array([(classes[:row] == own).sum() for row, own in enumerate(classes)])
+    rows = np.argsort(ranks, kind="stable")[:MAX_IMAGES]
+    pixels = load_pixels(images.take(rows).paths, run.config["image_size"], run.config["view"])
+    calibrates = ranks[rows] % CALIBRATE_EVERY == 0
+    if _is_transformer(run.model):
+        return Sample(pixels[:0], pixels)
+    # A student is so sure of the images that it learnt from that only new views show the damage.
+    views = [pixels[~calibrates], pixels[:, :, ::-1], pixels[:, ::-1]]
+    return Sample(pixels[calibrates], np.concatenate(views))
 
 
-def calibration_images(model: keras.Model, sample: Sample) -> Array:
-    """A transformer gets none: its activations have outliers that no fixed scale suits."""
-    is_transformer = any(layers_of_kind(model, keras.layers.LayerNormalization))
-    return sample.calibration[:0] if is_transformer else sample.calibration
+def _is_transformer(model: keras.Model) -> bool:
+    """Its activations have outliers that no fixed scale suits, so it is not calibrated."""
+    return any(layers_of_kind(model, keras.layers.LayerNormalization))
+
+
+def _early(sides: dict[str, int]) -> list[str]:
+    """Of maps with these sides, the fine ones. Their layers have few weights, and most errors."""
+    return [name for name, side in sides.items() if side > 2 * min(sides.values())]
 
 
 def quantize_onnx(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:
@@ -90,7 +93,7 @@ def quantize_onnx(model: keras.Model, exported: Path, calibration: Array, path: 
             Reader(),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
-            nodes_to_exclude=_softmaxes(fused),
+            nodes_to_exclude=_sensitive_nodes(fused),
         )
     else:
         quantization.quantize_dynamic(exported, path, ["MatMul"], per_channel=True)
@@ -113,40 +116,72 @@ def _make_unsigned(path: Path) -> None:
     onnx.save(model, path)
 
 
-def _softmaxes(path: Path) -> list[str]:
-    """In int8 they would round the probabilities to 256ths."""
+def _sensitive_nodes(path: Path) -> list[str]:
+    """The early layers, and the softmax, which would round the probabilities to 256ths."""
     import onnx
 
-    return [node.name for node in onnx.load(path).graph.node if node.op_type == "Softmax"]
+    graph = onnx.load(path).graph
+    shapes = {each.name: each.type.tensor_type.shape.dim for each in graph.value_info}
+    maps = {node.name: shapes.get(node.output[0], ()) for node in graph.node}
+    # The third axis is spatial whether the channels come first or last.
+    sides = {name: d[2].dim_value for name, d in maps.items() if len(d) == 4 and d[2].dim_value > 1}
+    return _early(sides) + [node.name for node in graph.node if node.op_type == "Softmax"]
 
 
 def quantize_litert(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:
     import tensorflow as tf
+    from ai_edge_litert.interpreter import Interpreter
 
-    options: dict[str, Any] = {"optimizations": [tf.lite.Optimize.DEFAULT]}
-    if len(calibration):
-        options["representative_dataset"] = lambda: ([image[None]] for image in calibration)
-    model.export(str(path), "litert", verbose=False, **options)
+    def inputs() -> Iterator[list[Array]]:
+        return ([image[None].astype("float32")] for image in calibration)
+
+    if not len(calibration):
+        model.export(str(path), "litert", verbose=False, optimizations=[tf.lite.Optimize.DEFAULT])
+        return
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], inputs
+    path.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    shapes = {t["name"]: t["shape_signature"] for t in Interpreter(str(path)).get_tensor_details()}
+    sides = {name: s[2] for name, s in shapes.items() if len(s) == 4 and s[0] == -1 and s[2] > 1}
+    # Its debugger is the converter's only way to leave some layers in float.
+    options = tf.lite.experimental.QuantizationDebugOptions(
+        denylisted_ops=["SOFTMAX"], denylisted_nodes=_early(sides)
+    )
+    debugger = tf.lite.experimental.QuantizationDebugger(
+        converter=converter, debug_dataset=inputs, debug_options=options
+    )
+    path.write_bytes(debugger.get_nondebug_quantized_model())
+
+
+def damage(expected: Array, found: Array, class_names: Sequence[str]) -> Iterator[str]:
+    """What those answers lose, if the `expected` probabilities are true."""
+    before, after = (
+        (expected * np.eye(expected.shape[1])[each.argmax(axis=1)]).sum(axis=0)
+        for each in (expected, np.nan_to_num(found))
+    )
+    if (loss := 100 * (before - after).sum() / len(expected)) > MAX_LOSS:
+        yield f"about {loss:.1f} points of accuracy"
+    if harmed := list(compress(class_names, after < (1 - MAX_RECALL_LOSS) * before)):
+        yield f"over a tenth of what it finds of {abridged(harmed)}"
 
 
 def compare(
     load: Callable[[Path], Callable[[Array], Array]],
     exported: Path,
     quantized: Path,
-    calibration: Array,
-    pixels: Array,
+    sample: Sample,
+    class_names: Sequence[str],
 ) -> Quantization:
-    """Refuses a model that quantising has broken."""
+    """Refuses a model that quantising has harmed."""
+    calibration, pixels = sample
     expected, float_milliseconds = one_by_one(load(exported), pixels)
     found, milliseconds = one_by_one(load(quantized), pixels)
-    is_same = (found.argmax(axis=1) == expected.argmax(axis=1)) & np.isfinite(found).all(axis=1)
-    agreement = round(100 * float(is_same.mean()), 1)
-    if agreement < MIN_AGREEMENT:
+    if lost := " and ".join(damage(expected, found, class_names)):
         raise InputError(
-            f"The int8 model gives the float one's class for only {agreement} % of {len(pixels)} "
-            f"target images, and it takes {MIN_AGREEMENT:.0f} %, so it was not kept. Export "
-            "without --int8, or try the other of ONNX and LiteRT."
+            f"In int8 the model loses {lost}, on {len(pixels)} views of the target. So it was not "
+            "kept. Export without --int8, or try the other of ONNX and LiteRT."
         )
+    agreement = round(100 * float((found.argmax(axis=1) == expected.argmax(axis=1)).mean()), 1)
     size, float_size = (round(each.stat().st_size / 1e6, 2) for each in (quantized, exported))
     return Quantization(
         len(calibration), len(pixels), agreement, size, float_size, milliseconds, float_milliseconds

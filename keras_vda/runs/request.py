@@ -10,7 +10,8 @@ from typing import Any
 from keras_vda.common import Config
 from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
 from keras_vda.data.benchmarks import Benchmark, find_benchmark
-from keras_vda.data.domains import Domain, checked
+from keras_vda.data.domains import Domain, check_column, checked
+from keras_vda.data.manifests import Hints
 from keras_vda.data.matching import renamed
 from keras_vda.data.names import UNKNOWN
 from keras_vda.data.scales import Scales
@@ -87,6 +88,8 @@ class DataRequest(DataSettings, frozen=True):
             sources, targets, tests = self._read_benchmark(benchmark, cache_dir, progress)
         else:
             sources = self._opened(self.source, "source", cache_dir)
+        if classes:  # an earlier release may have guessed the labels' column
+            sources = [domain for domain in sources if any(domain.labels)]
         order = classes.names if classes else sources[0].class_order
         if classes and all(name.isdecimal() for name in classes.names if name != UNKNOWN):
             order = None  # the numbers are the names
@@ -95,14 +98,14 @@ class DataRequest(DataSettings, frozen=True):
         validation = self._opened(self.target_val, "target_val", cache_dir, order)
         descriptions = Path(self.descriptions).expanduser() if self.descriptions else None
         # Refuse wrong classes before decoding images.
-        draft = Task(sources, tests or targets, classes=classes)
-        labelled = [
-            filled_in(domain, draft.class_names, draft.class_numbers, closed_set)
-            for domain in self._opened(self.target_labels, "target_labels", cache_dir, order)
-        ]
-        task = partial(
-            Task, descriptions=descriptions, classes=classes, target_shares=self.target_shares
-        )
+        task = partial(Task, classes=classes, closed_set=closed_set, allow_class=self.allow_class)
+        given = self._opened(self.target_labels, "target_labels", cache_dir, order)
+        if not classes:
+            check_column(self.label_column, [*sources, *targets, *validation, *given])
+        draft = task(sources, tests or targets)
+        meant = [*draft.class_names, *self.allow_class]
+        labelled = [filled_in(domain, meant, draft.class_numbers) for domain in given]
+        task = partial(task, descriptions=descriptions, target_shares=self.target_shares)
         task(sources, [], validation, labelled=labelled)
         total, done = sum(map(len, (*sources, *targets, *tests, *validation, *labelled))), 0
 
@@ -130,9 +133,11 @@ class DataRequest(DataSettings, frozen=True):
     ) -> list[Domain]:
         """Bare indices count in the order of `class_names`, or else in `order`."""
         order, domains = self.class_names or order, []
+        near = [] if side is self.source or side is self.target else map(_location, self.target)
+        hints = Hints(self.root, self.path_column, self.label_column, list(near))
         for number, data in enumerate(side, 1):
             title = name if len(side) == 1 else f"{name}{number}"
-            domain = open_domain(data, title, cache_dir, self.root, order)
+            domain = open_domain(data, title, cache_dir, hints, order)
             is_renamed = self.class_names and _location(data) == IN_MEMORY
             domains.append(renamed(domain, self.class_names or ()) if is_renamed else domain)
         return domains
@@ -147,7 +152,7 @@ class DataRequest(DataSettings, frozen=True):
 
         def split(name: str, which: str) -> Domain:
             address = f"{TFDS_PREFIX}{benchmark.name}/{name}:{which}"
-            return replace(open_domain(address, name, cache_dir, None, None), name=name)
+            return replace(open_domain(address, name, cache_dir), name=name)
 
         sources, targets = benchmark.parse_task(self.task)
         return TaskDomains(

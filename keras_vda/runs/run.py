@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from keras_vda.common import Config
+from keras_vda.data.manifests import Hints
 from keras_vda.reporting.notebook import render_cell
 from keras_vda.runs.adaptation import adapt
 from keras_vda.runs.distillation import distill
@@ -57,6 +58,7 @@ class Run(StoredRun):
         root: str | None = None,
         strict: bool = False,
         progress: Progress | None = None,
+        path_column: str | None = None,
     ) -> Iterator[Prediction]:
         """Predictions as they are made, in constant memory.
 
@@ -68,9 +70,10 @@ class Run(StoredRun):
             root: Where the images of a manifest are, if not where it says.
             strict: Refuse unreadable files instead of skipping them with a warning.
             progress: Where messages go.
+            path_column: Of a manifest. By default it is the run's, or one with a usual name.
         """
-        progress = progress or WarningProgress()
-        return stream_predictions(self, images, top_k, min_confidence, root, strict, progress)
+        progress, hints = progress or WarningProgress(), Hints(root, path_column)
+        return stream_predictions(self, images, top_k, min_confidence, hints, strict, progress)
 
     def evaluate(
         self,
@@ -78,6 +81,8 @@ class Run(StoredRun):
         root: str | None = None,
         strict: bool = False,
         progress: Progress | None = None,
+        path_column: str | None = None,
+        label_column: str | None = None,
     ) -> Config:
         """`accuracy`, `mean_class_accuracy` and `per_class` in percent, and `confusion`.
 
@@ -85,14 +90,15 @@ class Run(StoredRun):
         random. Images whose labels the run was trained on are left out, and counted in
         `left_out`. A class that the source lacks counts as `(unknown)`, and adds an `h_score`.
         """
-        return evaluate_run(self, labelled, root, strict, progress or WarningProgress())
+        hints = Hints(root, path_column, label_column)
+        return evaluate_run(self, labelled, hints, strict, progress or WarningProgress())
 
     def choose_for_labelling(
         self, count: int = 30, *, progress: Progress | None = None, **settings: Any
     ) -> list[str]:
         """The paths of the target images that would teach most. `settings` are as in `label`."""
         given = LabelSettings(count=count, **settings)
-        return [each.name for each in choose(self, given, progress or WarningProgress()).questions]
+        return choose(self, given, progress or WarningProgress()).files
 
     def label(self, count: int = 30, *, progress: Progress | None = None, **settings: Any) -> Path:
         """Write `labels.csv` and `label.html` for those images, and return their folder.

@@ -66,9 +66,19 @@ class SearchDirectory(OwnedDirectory):
         self.checkpoints = path / "checkpoints"
         self.workers = path / "workers"
 
+    @property
+    def results(self) -> list[Path]:
+        """The files for people, which more trials replace."""
+        best = RunDirectory(self.best)
+        of_best = [best.predictions, best.classes, best.history, best.report, best.metrics]
+        return [self.table, self.report, self.best_config, *of_best]
+
     def holds(self, config: Config, overwrite: bool = False) -> bool:
         """Whether this is the search that `config` describes. Refuses anything else."""
-        if not self.is_begun() or overwrite:
+        if not self.is_begun():
+            return False
+        if overwrite:
+            self.check_holds_no_input(config)
             return False
         stored = read_versioned(self.config)
         ignored = {*NEVER_COMPARED, *MOVABLE, "trials"} - ({"backbone_digest"} & config.keys())

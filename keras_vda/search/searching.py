@@ -10,7 +10,7 @@ from keras_tuner.engine.trial import Trial
 from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Config
 from keras_vda.errors import InputError
-from keras_vda.files import write_json
+from keras_vda.files import Written, write_json
 from keras_vda.runs.directory import RunDirectory, is_begun_as
 from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.planning import DEFAULT_SOURCE_VAL
@@ -141,9 +141,13 @@ class _Searcher:
                 self.directory = home.replacement
                 if not is_begun_as(self.directory.config, self.config):
                     self.directory.clear()
+            written = Written(home.path)
+            if not overwrite:
+                written.check_unedited(*home.results)
             search = self._carry_out(local_workers if in_parallel else 0)
             if self.directory is not home:
                 home.adopt_replacement()
+                written.add(*home.results)
         return search._replace(directory=home, run=load_run(home.best))
 
     def _carry_out(self, local_workers: int) -> Search:
@@ -160,7 +164,8 @@ class _Searcher:
             self._search(tuner)
         elif finished < self.settings.trials:
             self._lead(tuner, local_workers)
-        return self._conclude(tuner)
+        with Written(self.directory.path).replacing(*self.directory.results):
+            return self._conclude(tuner)
 
     def record(self, candidate: Candidate, predictions: Any) -> None:
         try:

@@ -11,7 +11,7 @@ from keras_vda.data.benchmarks import find_benchmark
 from keras_vda.data.rows import evenly_spaced
 from keras_vda.data.tasks import Images, images_of
 from keras_vda.errors import check_choice
-from keras_vda.files import replacing
+from keras_vda.files import Written, replacing
 from keras_vda.methods.registry import method_arguments
 from keras_vda.reporting import diagnostics, plots
 from keras_vda.runs.directory import RunDirectory
@@ -195,7 +195,8 @@ def make_figures(settings: Settings, names: Sequence[str], progress: Progress) -
     figures, out = Figures(grid), grid.out
     with RunDirectory(out).locked():
         for name in names or FIGURES:
-            figure = FIGURES[name](figures)
-            with replacing(out / f"{name}.png") as scratch:
-                figure.savefig(scratch, dpi=110)
+            with Written(out).replacing(file := out / f"{name}.png"):
+                figure = FIGURES[name](figures)
+                with replacing(file) as scratch:
+                    figure.savefig(scratch, dpi=110)
             progress.note(f"Wrote {out / name}.png")

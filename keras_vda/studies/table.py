@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from keras_vda.data.benchmarks import find_benchmark
 from keras_vda.errors import InputError, check_choice, check_count
-from keras_vda.files import write_atomically, write_csv
+from keras_vda.files import Written, write_atomically, write_csv
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment
 from keras_vda.studies import formats
@@ -84,10 +84,12 @@ def make_table(
             results,
             {label: paper for label, paper in papers.items() if paper},
         )
-        write_atomically(out / "table.md", formats.markdown(sheet))
-        write_atomically(out / "table.tex", formats.latex(sheet))
-        write_csv(out / "table.csv", formats.csv_rows(sheet))
-        write_csv(out / "runs.csv", [Result._fields, *results])
+        files = [out / name for name in ("table.md", "table.tex", "table.csv", "runs.csv")]
+        with Written(out).replacing(*files):
+            write_atomically(files[0], formats.markdown(sheet))
+            write_atomically(files[1], formats.latex(sheet))
+            write_csv(files[2], formats.csv_rows(sheet))
+            write_csv(files[3], [Result._fields, *results])
     return sheet
 
 

@@ -160,7 +160,7 @@ def test_numbers_mean_the_same_in_two_lists(table, source_places, numbers, targe
 
 def test_marks_for_a_missing_label_are_no_classes(table, folders):
     marked = table("a", ["cat", "dog", "NA", "#N/A", "-1"])
-    with pytest.raises(vda.InputError, match="look missing: #N/A, -1, NA"):
+    with pytest.raises(vda.InputError, match=r"look missing.*: #N/A, -1, NA.*--allow-class"):
         load(marked)
     task = load(folders("b"), marked, target_val=marked)
     assert target_labels(task) == ["cat", "dog", None, None, None]
@@ -170,22 +170,64 @@ def test_marks_for_a_missing_label_are_no_classes(table, folders):
     assert load(table("d", [-1, 1])).class_names == ["1", "-1"]
 
 
+def test_a_mark_can_be_a_class(table):
+    source, given = table("a", ["EU", "NA", "-1"]), table("b", ["-1", "NA", "?"])
+    task = load(source, given, allow_class=["NA", -1])
+    assert task.class_names == ["-1", "EU", "NA"] and target_labels(task) == ["-1", "NA", None]
+    numbered = table("c", [-1, 0, 1])
+    assert target_labels(load(numbered, table("d", [0, -1, 7]), allow_class="-1"))[:2] == [
+        "0",
+        "-1",
+    ]
+
+
+@pytest.mark.parametrize("untagged", ["no_label", "_Unlabeled", "not labelled", "untagged"])
+def test_a_folder_of_untagged_images_is_no_class(untagged, folders):
+    export = folders("b", ["cat", untagged])
+    task = load(folders("a"), export, target_labels=export)
+    assert task.class_names == ["cat", "dog"] and len(task.training_data.labelled) == 2
+    assert not task.unknown_images
+    with pytest.raises(vda.InputError, match=untagged):
+        load(export)
+
+
+@pytest.mark.parametrize(
+    "both", ["cat dog", "dog|cat", '"cat, dog"', '"{""choices"": [""cat"", ""dog""]}"']
+)
+def test_several_labels_in_a_cell_are_no_class(both, table, folders):
+    mixed = table("a", ["cat", "dog", both])
+    with pytest.raises(vda.InputError, match="several classes"):
+        load(mixed)
+    task = load(folders("b"), mixed, target_labels=mixed)
+    assert task.class_names == ["cat", "dog"] and warning(task, "several classes")
+    assert len(load(table("c", ["dog", "hot dog", "cat"])).class_names) == 3
+
+
+def test_a_number_is_its_class_however_a_spreadsheet_saves_it(table, folders):
+    source = folders("a", ["0.50", "10%", "1.1", "1.10"])
+    given = table("b", ['"0,5"', "0.1", "10.00 %", "1.10"])
+    task = load(source, given)
+    assert target_labels(task) == ["0.50", "10%", "10%", "1.10"]
+    assert len(load(source, given, target_labels=given).class_names) == 4
+
+
+def test_a_new_class_keeps_its_number(table):
+    given = table("b", [0, 7], places=["blue", "red"])
+    assert load(table("a", [0, 1]), target_labels=given).class_names == ["0", "1", "7"]
+
+
 def test_a_label_column_of_another_name(table, folders):
-    task = load(table("a", ["cat,train", "dog,test"], "species,split"))
+    task = load(table("a", ["cat", "dog"], "species"))
     assert task.class_names == ["cat", "dog"] and "a.csv" in warning(task, "species")
-    two = table("b", ["dog,tame", "cat,wild"], "species,nature")
-    assert target_labels(load(folders("c"), two)) == ["dog", "cat"]
-    with pytest.raises(vda.InputError, match="columns species, nature"):
+    two = table("b", ["3.1,Ann", "2.4,Bo", "3.3,Ann"], "tumor_size,operator")
+    with pytest.raises(vda.InputError, match=r"columns tumor_size, operator.*--label-column"):
         load(two)
-    with pytest.raises(vda.InputError, match="single one in each row"):
+    assert load(two, label_column="Operator").class_names == ["Ann", "Bo"]
+    assert "--label-column" in warning(load(folders("c"), two), "unlabelled")
+    with pytest.raises(vda.InputError, match="No table has the --label-column 'spceies'"):
+        load("a.csv", label_column="spceies")
+    with pytest.raises(vda.InputError, match="single 1 in each row"):
         load(table("d", ["1,1", "0,1", "1,0"], "cat,dog"))
-    assert load(table("i", ["1,0", "0,1", "0,0"], "target,is_valid")).class_names == ["0", "1"]
-    flagged = table("g", ["cat,1,0", "dog,0,1"], "species,male,female")
-    assert target_labels(load(folders("h"), flagged)) == ["cat", "dog"]
-    with pytest.raises(vda.InputError, match=r"species, .*one-hot"):
-        load(flagged)
-    task = load(folders("e", ["0", "1"]), table("f", [0, 1], "fold"))
-    assert target_labels(task) == [None, None] and "unlabelled" in warning(task, "(fold)")
 
 
 def dataset(folder, **options):

@@ -1,4 +1,5 @@
 import unicodedata
+from urllib.parse import quote
 
 import openpyxl
 import pytest
@@ -6,10 +7,12 @@ import pytest
 from keras_vda import InputError
 from keras_vda.data import manifests
 from keras_vda.data.domains import read_domain
+from keras_vda.data.manifests import Hints
 
 pytestmark = pytest.mark.once
 
 A, B = "my cats/a 1.jpg", "dogs/б.PNG"
+LOCAL = "/data/local-files/?d="  # as Label Studio exports it
 
 
 @pytest.fixture
@@ -18,9 +21,9 @@ def read(tmp_path):
         (tmp_path / name).parent.mkdir()
         (tmp_path / name).touch()
 
-    def read(name, content, root=None):
+    def read(name, content, root=None, **hints):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        domain = read_domain(tmp_path / name, root)
+        domain = read_domain(tmp_path / name, Hints(root, **hints))
         return [str(path.relative_to(tmp_path)) for path in domain.paths], domain.labels
 
     return read
@@ -55,7 +58,11 @@ def read(tmp_path):
         ("a.csv", f"path,label\n{A.upper()},big cat\n{B.lower()},dog\n"),
         ("a.csv", f"Image list\nid,label\n{A[:-4]},big cat\n{B[:-4]},dog\n"),
         ("a.csv", f"filename, dog, big cat\n{A}, 0, 1\n{B}, 1, 0\n"),
-        ("a.csv", f"image;big cat;dog;age\n{A[:-4]};1.0;0.0;3\n{B[:-4]};0.0;1.0;4\n"),
+        ("a.csv", f"image;big cat;dog\n{A[:-4]};1.0;0.0\n{B[:-4]};0.0;1.0\n"),
+        ("a.csv", f",path,species\n0,{A},big cat\n1,{B},dog\n"),
+        ("a.txt", "my cats/a 1\tbig cat\ndogs/б dog\n"),
+        ("a.csv", f"path,label\n{A},big cat\n{B},\npath,label\n{A},\n{B},dog\n"),
+        ("a.csv", f"image,label\n{LOCAL}{quote(A)},big cat\nhttp://host{LOCAL}{quote(B)},dog\n"),
     ],
 )
 def test_ordinary_variants_read_alike(read, name, content):
@@ -106,7 +113,7 @@ def test_a_huge_manifest_is_refused(read, monkeypatch):
 
 
 def test_the_fields_own_list_matches_its_folder(data_dir, lists):
-    listed = read_domain(lists / "office31_webcam.txt", data_dir / "office31")
+    listed = read_domain(lists / "office31_webcam.txt", Hints(data_dir / "office31"))
     walked = read_domain(data_dir / "office31" / "webcam")
     rows = [sorted(zip(domain.paths, domain.labels, strict=True)) for domain in (listed, walked)]
     assert rows[0] == rows[1] and len(listed) == 795
@@ -173,3 +180,19 @@ def test_images_in_a_folder_beside_their_list(read, tmp_path):
     assert read("dogs.csv", "id,label\nб,x\na 1,y\n")[0] == [B, "dogs/a 1"]
     with pytest.raises(InputError, match=r"could be those in .*--root"):
         read("a.csv", "id,label\nб,x\n")
+
+
+def test_a_list_without_extensions(read):
+    assert read("a.txt", "# test split\ndogs/б\n") == ([B], [None])
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_the_columns_that_are_named(read, separator):
+    table = f"Parts, May\nbefore,After Shot,label,GRADE\n{B},{A},x,1\n{A},{B},y,2\n"
+    table = table.replace(",", separator)
+    assert read("a.csv", table, path_column="after_shot", label_column="grade") == (
+        [A, B],
+        ["1", "2"],
+    )
+    with pytest.raises(InputError, match="--path-column"):
+        read("a.csv", table)

@@ -75,6 +75,11 @@ def press(page, *keys):
         page.keyboard.press(key)
 
 
+def pause(page):
+    """As long as a person takes to look at an image."""
+    page.wait_for_timeout(500)
+
+
 def enter(page, name):
     page.keyboard.press("/")
     page.keyboard.insert_text(name)
@@ -109,7 +114,7 @@ def test_keys_label_skip_undo_and_change(visit, ask, tmp_path):
     page.keyboard.down("2")
     page.keyboard.down("2")  # held down
     page.keyboard.up("2")
-    press(page, "ArrowRight", "0", "3")
+    press(page, "ArrowRight", "?", "3")
     assert saved_labels(page, tmp_path) == ["cat", None, UNKNOWN, "Alarm_Clock"]
     assert page.inner_text("#summary") == "Skipped: 1 of 4."
     press(page, "Backspace", "Control+z")
@@ -130,7 +135,9 @@ def test_typing_finds_a_class_or_adds_one(visit, ask, tmp_path):
     for name in typed:
         enter(page, name)
     assert page.locator("#choices button", has_text="Red fox").locator("img").count() == 2
-    press(page, "7", "o", "w", "l", "Escape", "c", "a")
+    press(page, "7")
+    pause(page)
+    press(page, "o", "w", "l", "Escape", "c", "a")
     assert choices(page) == ["caterpillar", "cat", "café", "ca"]
     press(page, "ArrowUp", "Enter", "r", "2", "d", "Backspace", "Enter")
     assert saved_labels(page, tmp_path) == [*typed.values(), "Red fox", "ca", "r2"]
@@ -190,8 +197,9 @@ def test_hundreds_of_classes_on_a_phone(visit, ask, tmp_path):
     for part in ("#image", "#search", "#choices", "#save", "#undo", "#unknown"):
         box = page.locator(part).bounding_box()
         assert box["x"] + box["width"] <= 360 and box["y"] + box["height"] <= 640, part
-        assert box["height"] >= (180 if part in ("#image", "#choices") else 44), part
+        assert box["height"] >= {"#image": 150, "#choices": 260}.get(part, 44), part
     page.get_by_text("class 7", exact=True).tap()
+    pause(page)
     page.fill("#search", "399")
     page.get_by_text("class 399").tap()
     for button in ("#skip", "#unknown", "#undo", "#unknown", "#cards .skipped"):
@@ -199,6 +207,63 @@ def test_hundreds_of_classes_on_a_phone(visit, ask, tmp_path):
     page.get_by_text("class 250").tap()
     file = download(page, tmp_path / "saved.csv", lambda: page.tap("#save"))
     assert read_domain(file).labels == ["class 7", "class 399", "class 250", UNKNOWN]
+
+
+@pytest.fixture
+def page(visit, ask, tmp_path):
+    write_labelling(tmp_path, ask(likeliest=[]), ["bolt", "washer", "10 mm", "1x"], {})
+    return visit(tmp_path, has_touch=True)
+
+
+def test_a_double_tap_labels_one_image(page, tmp_path):
+    page.get_by_text("bolt").dblclick()
+    page.dblclick("#unknown")
+    pause(page)
+    page.tap("#unknown")
+    assert saved_labels(page, tmp_path) == ["bolt", UNKNOWN, UNKNOWN, None]
+
+
+def test_enter_presses_the_button_that_the_keyboard_is_on(page, tmp_path):
+    press(page, "ArrowDown")
+    page.focus("#skip")
+    press(page, "Enter", "ArrowDown", "Enter")
+    page.click("#unknown")
+    press(page, "Enter")
+    assert saved_labels(page, tmp_path) == [None, "bolt", UNKNOWN, None]
+
+
+def test_a_digit_is_a_key_again_once_a_typo_is_deleted(page, tmp_path):
+    press(page, "x", "Backspace", "Backspace", "3", "Enter")
+    assert saved_labels(page, tmp_path) == ["washer", None, None, None]
+
+
+@pytest.mark.parametrize("name", ["10 mm", "1x", "4x4", "23a"])
+def test_a_name_may_start_with_a_digit(name, page, tmp_path):
+    page.keyboard.type(f"{name}\n")
+    assert saved_labels(page, tmp_path) == [name, None, None, None]
+
+
+def test_undo_takes_back_a_skip_and_no_answer(page, tmp_path):
+    press(page, "2", "ArrowRight", "Backspace")
+    assert page.inner_text("h1") == "Image 2 of 4"
+    assert saved_labels(page, tmp_path) == ["bolt", None, None, None]
+
+
+def test_saving_takes_the_name_that_is_typed_unless_it_is_unclear(page, tmp_path):
+    page.keyboard.type("Washer")
+    assert saved_labels(page, tmp_path) == ["washer", None, None, None]
+    page.keyboard.type("nut")
+    assert saved_labels(page, tmp_path) == ["washer", "nut", None, None]
+    press(page, "b", "o", "Control+s")
+    assert "Not saved" in page.inner_text("#status") and page.input_value("#search") == "bo"
+
+
+@pytest.mark.parametrize("typo", ["wahser", "wsher", "washers"])
+def test_a_near_miss_is_suggested_and_not_taken_unseen(typo, page, tmp_path):
+    page.keyboard.type(f"{typo}\n")
+    assert choices(page) == ["washer", typo] and page.inner_text("#count") == "0 labelled"
+    press(page, "Enter")
+    assert saved_labels(page, tmp_path)[0] == "washer"
 
 
 def saved_by_spreadsheets(file):
@@ -230,7 +295,7 @@ def test_names_stay_text_from_the_page_to_training(visit, ask, tmp_path, monkeyp
     assert choices(page) == [*ODD_CLASSES, "-owl"]
     for key, name in enumerate(ODD_FILES, 1):
         assert key in (7, 9) or page.text_content("#file") == name
-        press(page, str(key))
+        page.locator("#choices button").nth(key - 1).press("Enter")
 
     file = download(page, tmp_path / "saved.csv")
     assert b"\n'=a.png,'=1+1\n" in file.read_bytes()
@@ -249,7 +314,7 @@ def test_a_second_round_keeps_the_first_rounds_labels(ask, tmp_path):
     assert (folder / "labels.csv").read_text() == f"path,label\n{first.name},\n"
     (folder / "labels.csv").write_text("path;label\r\n../a.png;7\r\n", "utf-8-sig")
     with pytest.raises(InputError, match="would be lost"):
-        check_free(folder, [(first.name, "cat")])
+        check_free(folder, [(first.name, "cat")], [])
     for _ in range(2):
         write_labelling(folder, rest, CLASSES, {}, earlier)
     assert read_domain(folder / "labels.csv").labels == ["007", None, None, None]
@@ -274,4 +339,4 @@ def test_nothing_is_overwritten(name, content, ask, tmp_path):
         write_labelling(folder, ask(), CLASSES, {})
     assert {file.name: file.read_bytes() for file in folder.iterdir()} == {name: content}
     with pytest.raises(InputError, match="not a folder"):
-        check_free(folder / name)
+        check_free(folder / name, [], [])

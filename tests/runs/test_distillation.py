@@ -7,8 +7,6 @@ import pytest
 import keras_vda as vda
 from keras_vda.cli import distill as command
 from keras_vda.data.domains import Domain, checked
-from keras_vda.data.views import load_pixels
-from keras_vda.runs.quantization import target_sample
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import DistillSettings
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
@@ -133,16 +131,3 @@ def test_mistakes_are_refused_before_anything_is_written(teacher, teach, tmp_pat
     with pytest.raises(vda.InputError, match="within the run"):
         teach(teacher, teacher.path)
     assert not (tmp_path / "student").exists()
-
-
-@once
-def test_int8_judges_a_student_by_the_images_that_it_did_not_learn(
-    teacher, teach, tmp_path, lessons
-):
-    target = write_domain(tmp_path / "field", count=34, seed=3, haze=60)
-    student = teach(teacher, target=target)
-    learnt = {each.tobytes() for each in load_pixels(lessons[0].target.paths, 16)}
-    calibration, comparison = ({x.tobytes() for x in part} for part in target_sample(student))
-    assert calibration <= learnt and len(calibration) == 34
-    assert not comparison & learnt and len(comparison) == 11
-    assert len(target_sample(student, target).comparison) == 68

@@ -1,3 +1,4 @@
+import json
 import shutil
 
 import keras
@@ -10,7 +11,7 @@ from keras_vda.cli import export as command
 from keras_vda.data.views import load_pixels
 from keras_vda.networks import build_head, load_backbone
 from keras_vda.runs.export import FORMATS, export_model, export_run
-from keras_vda.runs.quantization import Sample, quantize_onnx
+from keras_vda.runs.quantization import Sample, damage, quantize_onnx, target_sample
 from keras_vda.training.ensemble import Member, assemble
 from tests.networks.test_backbones import tiny_dino
 from tests.samples import on_tensorflow, tiny_backbone, write_domain
@@ -48,6 +49,33 @@ def test_large_matrices_are_inside_the_onnx_file(tmp_path):
     pixels = np.random.default_rng(1).uniform(0, 255, (5, 8, 8, 3)).astype("float32")
     path = export_model(lambda: model, [*map(str, range(200))], tmp_path / "model.onnx").path
     np.testing.assert_allclose(FORMATS["onnx"].load(path)(pixels), model(pixels), atol=1e-6)
+
+
+@on_tensorflow
+def test_onnx_describes_itself_and_may_keep_its_weights_apart(tmp_path, monkeypatch):
+    import onnxruntime
+
+    monkeypatch.setattr("keras_vda.runs.onnx_graph.MAX_BYTES", 1000)
+    stack = [keras.layers.Rescaling(1 / 255), keras.layers.Flatten()]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *stack, keras.layers.Dense(2, "softmax")])
+    path = export_model(lambda: model, ["é", 'a "b"'], tmp_path / "m.onnx").path
+    assert {each.name for each in tmp_path.iterdir()} == {"m.onnx", "m.onnx.data", "m.classes.txt"}
+    session, pixels = onnxruntime.InferenceSession(path), np.full((1, 8, 8, 3), 99, "float32")
+    (found,) = session.run(["probabilities"], {"pixels": pixels})
+    np.testing.assert_allclose(found, model(pixels), atol=1e-6)
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert json.loads(metadata["classes"]) == ["é", 'a "b"']
+    assert (metadata["image_size"], metadata["view"]) == ("8", "square")
+
+
+@on_tensorflow
+def test_a_backbone_of_mixed_precision_is_exported_in_float32(tmp_path):
+    half, layers = {"dtype": "mixed_float16"}, keras.layers
+    stack = [layers.Rescaling(1 / 64, **half), layers.Conv2D(4, 3, **half), layers.Flatten(**half)]
+    model = keras.Sequential([keras.Input((4, 4, 3)), *stack, layers.Dense(2, "softmax")])
+    path, pixels = tmp_path / "m.tflite", np.full((1, 4, 4, 3), 99, "float32")
+    export_model(lambda: model, ["a", "b"], path)
+    np.testing.assert_allclose(FORMATS["litert"].load(path)(pixels), model(pixels), atol=2e-3)
 
 
 @pytest.mark.once
@@ -102,12 +130,35 @@ def test_int8_is_calibrated_and_checked_on_different_images(name, homeless, tmp_
     path = tmp_path / "out" / f"model{FORMATS[name].suffix}"
     command.main(homeless.path, None, path, False, True, [target, tmp_path / "copies"])
     said = capsys.readouterr().out
-    assert "calibrated on 6 target images" in said and "100.0 % of 12 other" in said
+    assert "calibrated on 6 target images" in said and "100.0 % of 48 other" in said
     assert {each.name for each in path.parent.iterdir()} == {path.name, "model.classes.txt"}
     assert {"onnx": "uint8", "litert": "int8"}[name] in weight_types(path)
     pixels = load_pixels(sorted(target.glob("*/0.png")), 16)
     expected = homeless.model.predict_on_batch(pixels)
-    np.testing.assert_allclose(FORMATS[name].load(path)(pixels), expected, atol=0.05)
+    found = FORMATS[name].load(path)(pixels)
+    np.testing.assert_allclose(found, expected, atol=0.05)
+    assert (found > 0).all() and (256 * found % 1).any()
+
+
+@pytest.mark.once
+def test_a_rare_class_is_calibrated_and_checked(homeless, tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_vda.runs.quantization.MAX_IMAGES", 9)
+    target = write_domain(tmp_path / "target", seed=3, haze=60, count=40)
+    for file in sorted(target.glob("blue/*"))[1:]:
+        file.unlink()
+    for pixels in target_sample(homeless, target):
+        assert set(homeless.model.predict_on_batch(pixels).argmax(axis=1)) == {0, 1, 2}
+
+
+@pytest.mark.once
+def test_a_class_that_int8_loses_is_named_and_a_tie_that_turns_is_not():
+    expected = np.array([[0.99, 0.01]] * 500 + [[0.51, 0.49]] * 20 + [[0.05, 0.95]] * 3)
+    turned, lost = expected.copy(), expected.copy()
+    turned[500:520], lost[-1] = [0.4, 0.6], [0.6, 0.4]
+    assert not list(damage(expected, turned, ["intact", "spot"]))
+    assert list(damage(expected, lost, ["intact", "spot"])) == [
+        "over a tenth of what it finds of spot"
+    ]
 
 
 @on_tensorflow
@@ -116,7 +167,7 @@ def test_int8_is_calibrated_and_checked_on_different_images(name, homeless, tmp_
 def test_a_transformer_is_quantised_without_calibration(name, ensemble, tmp_path):
     pixels = np.random.default_rng(1).uniform(0, 255, (12, 28, 28, 3)).astype("float32")
     path = tmp_path / f"model{FORMATS[name].suffix}"
-    sample = Sample(pixels[:4], pixels[4:])
+    sample = Sample(pixels[:0], pixels)
     int8 = export_model(lambda: ensemble, ["a", "b", "c"], path, load_sample=lambda: sample).int8
     assert (int8.calibration_images, int8.agreement) == (0, 100)
     assert name == "litert" or "uint8" in weight_types(path)  # LiteRT leaves small matrices alone
@@ -148,7 +199,7 @@ def test_a_model_that_int8_breaks_does_not_replace_the_old_export(tmp_path):
     export_model(lambda: model, ["a", "b"], path)
     before = {each: each.read_bytes() for each in tmp_path.iterdir()}
     sample = Sample(pixels[:10], pixels[10:])
-    with pytest.raises(vda.InputError, match=r"of 20 target images.* not kept"):
+    with pytest.raises(vda.InputError, match=r"loses .* 20 views.* not kept"):
         export_model(lambda: model, ["a", "b"], path, overwrite=True, load_sample=lambda: sample)
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
 
