@@ -95,7 +95,8 @@ def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Manifest:
         for header in entries[0].others
     }
     labels, column = _spelled_alike([entry.label for entry in entries]), None
-    if len(columns) == 1:
+    is_named = hints.label_column and header_key(hints.label_column) in map(header_key, columns)
+    if len(columns) == 1 and (is_named or not hints.label_column):
         ((column, labels),) = columns.items()
     elif joined := one_hot(columns):
         column, labels = ONE_HOT, joined
@@ -110,7 +111,7 @@ def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Manifest:
             f"{abridged(accented, 3)}. If those look wrong, save it as CSV UTF-8."
         )
     numbers = _as_numbers(labels)
-    if not hints.label_column or header_key(column or "") != header_key(hints.label_column):
+    if not is_named:
         labels = _named_after_folders(paths, numbers) or labels
     return Manifest(paths, labels, numbers, list(columns), column, remarks)
 
