@@ -346,7 +346,7 @@ class _Subset(Settings, frozen=True):
 class AdaptSettings(_Subset, frozen=True):
     TAKES = (
         *("target", "target_val", "target_labels", "target_shares", "root", "strict"),
-        *("label_column", "path_column"),
+        *("label_column", "path_column", "allow_class"),
         *("closed_set", "seed", "steps", *OutputSettings.about()),
     )
 

@@ -39,10 +39,10 @@ def _fraction(entry: str) -> float:
     if not name:
         raise InputError(
             "--target-shares takes a class and its share, such as intact=95% or intact=0.95, or "
-            f"just the word {EVEN}; got {entry!r:.80}."
+            f"just the word {EVEN} with no other; got {entry!r:.80}."
         )
     if not 0 <= share <= 1:
         raise InputError(
-            f"A share must be from 0% to 100%, or from 0 to 1; got --target-shares {entry!r:.80}."
+            f"A share must be from 0% to 100% with its % sign, or from 0 to 1; got {entry!r:.80}."
         )
     return share

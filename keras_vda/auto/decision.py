@@ -31,7 +31,9 @@ class Decision(NamedTuple):
         share_intervals: The lower ends of the ranges of the class shares, and then the upper ends.
         least_gain: In accuracy over the unadapted model, as far as it can be sure.
         source_only: That model, unless there is an old one.
-        bolder: The classes from other shares that fit too, if they were given up as too risky.
+        unadapted_shares: Those of its classes.
+        has_shares: Whether the user stated any.
+        is_cautious: Whether several readings of the shares fit, and it kept near that model.
         disputed: The share of images that would be foreign, if it cannot tell whether any are.
         most_novel: Then, the rows of the group that is likeliest to be.
         checked: For the labelled images: the true classes, and those that the unadapted and the
@@ -48,9 +50,11 @@ class Decision(NamedTuple):
     share_intervals: Array
     least_gain: float
     source_only: Linear
+    unadapted_shares: Array
+    has_shares: bool
     closed_set: bool
     had_names: bool
-    bolder: Array | None = None
+    is_cautious: bool = False
     disputed: float | None = None
     most_novel: Array | None = None
     checked: Array | None = None
@@ -95,13 +99,14 @@ def decide(
     shares = class_shares(labelling.logits)
     low, high = calibration.interval(estimate, int(judged.sum()), shares)
     shares = calibration.share_intervals(shares, estimate)
-    if labelling.bolder is not None:  # the ranges span both readings
-        other = np.bincount(labelling.bolder, minlength=shares.shape[1]) / len(judged)
-        shares = np.stack([np.minimum(shares[0], other), np.maximum(shares[1], other)])
-        posterior = labelling.posterior
-        accuracies = posterior.accuracies(labelling.logits[:, : problem.num_classes].argmax(axis=1))
-        low = min(low, float(accuracies[posterior.weights >= PLAUSIBLE].min(initial=1)))
-        high = max(high, float(accuracies[posterior.weights >= PLAUSIBLE].max(initial=0)))
+    if labelling.is_cautious:  # the ranges span all readings that fit
+        posterior, classes = labelling.posterior, problem.num_classes
+        plausible = posterior.weights >= PLAUSIBLE
+        readings = posterior.memberships[plausible][:, ~labelling.foreign].sum(axis=1) / len(judged)
+        readings = np.r_[shares[:, :classes], readings]
+        shares[:, :classes] = readings.min(axis=0), readings.max(axis=0)
+        accuracies = posterior.accuracies(labelling.logits[:, :classes].argmax(axis=1))[plausible]
+        low, high = float(accuracies.min(initial=low)), float(accuracies.max(initial=high))
     is_judged = calibration.errors is not None and not (disputed and labelling.foreign.any())
     last = problem.target[:, problem.blocks[-1]]
     return Decision(
@@ -115,9 +120,11 @@ def decide(
         shares,
         least_gain(labeller.unadapted, labelling, chances) if is_judged else 0.0,
         source_only(labeller, given),
+        class_shares(labeller.unadapted),
+        problem.stated_shares is not None,
         closed_set,
         problem.names is not None,
-        labelling.bolder,
+        labelling.is_cautious,
         disputed,
         None if disputed is None or labelling.foreign.any() else most_novel(last, novelty),
         checked,

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from itertools import compress
 
-import numpy as np
-
 from keras_vda.auto.confidence import COVERAGE
 from keras_vda.auto.decision import POOR, Decision
 from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.errors import abridged
+
+LARGE_CHANGE = 0.25  # in the share of a class
 
 
 def explanation(decision: Decision, class_names: Sequence[str]) -> str:
@@ -29,13 +29,12 @@ def _names(decision: Decision) -> Iterator[str]:
 def _shares(decision: Decision, class_names: Sequence[str]) -> Iterator[str]:
     shares, common = decision.shares, int(decision.shares.argmax())
     name, (low, high) = with_unknown(class_names)[common], 100 * decision.share_intervals[:, common]
-    if decision.bolder is not None:
-        other = np.mean(decision.bolder == common)
+    remedy = "Check your --target-shares" if decision.has_shares else "Give a rough --target-shares"
+    if decision.is_cautious:
         yield (
-            f"It cannot tell the target's class shares from the shift: {name} may be "
-            f"{100 * shares[common]:.0f} % of it, or {100 * other:.0f} %. So it stayed close to "
-            "the model that was not adapted. A rough figure as --target-shares settles it, and so "
-            "do twenty labels from `keras-vda label`."
+            f"It cannot tell the target's class shares from the shift: {name} may be from "
+            f"{low:.0f} to {high:.0f} % of it. So it stayed close to the model that was not "
+            f"adapted. {remedy}, or label twenty images with `keras-vda label`."
         )
         return
     names = list(compress(class_names, decision.present(len(class_names))))
@@ -46,9 +45,15 @@ def _shares(decision: Decision, class_names: Sequence[str]) -> Iterator[str]:
         )
     if shares[common] > 1.5 / len(names or [name]) and name != UNKNOWN:
         yield (
-            f"Its commonest class seems to be {name}, at {100 * shares[common]:.0f} % "
-            f"({100 * COVERAGE:.0f} % range: {low:.0f} to {high:.0f}). If you know better, give "
-            "--target-shares."
+            f"The commonest class seems to be {name}, at {100 * shares[common]:.0f} % "
+            f"({100 * COVERAGE:.0f} % range: {low:.0f} to {high:.0f})."
+        )
+    before, most = decision.unadapted_shares, int(decision.unadapted_shares.argmax())
+    if before[most] > shares[most] + LARGE_CHANGE and decision.checked is None:
+        yield (
+            f"Before adapting, {100 * before[most]:.0f} % of the target was taken for "
+            f"{class_names[most]}, and now {100 * shares[most]:.0f} % is. If the first is nearer "
+            f"the truth, adapting did harm. {remedy} in that case."
         )
 
 

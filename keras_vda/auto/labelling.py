@@ -25,14 +25,14 @@ class Labelling(NamedTuple):
     Attributes:
         logits: With one more column, the last, if any image is foreign.
         aligned: The candidates' logits with the offset removed, before self-training.
-        bolder: The classes that were given up as too risky, if any were.
+        is_cautious: Whether self-training was too risky to follow all the way.
     """
 
     logits: Array
     aligned: Array
     foreign: Array
     posterior: Posterior
-    bolder: Array | None = None
+    is_cautious: bool = False
 
 
 class Labeller:
@@ -114,5 +114,4 @@ class Labeller:
             losses = before - known.accuracies(blend[~foreign].argmax(axis=1))
             if posterior.weights @ (losses > LOSS) <= RISK:
                 break
-        bolder = logits.argmax(axis=1) if step < 1 else None
-        return Labelling(blend, aligned, foreign, posterior, bolder)
+        return Labelling(blend, aligned, foreign, posterior, bool(step < 1))

@@ -73,8 +73,8 @@ def run_auto(
 
 def estimated_shares(predictor: Predictor) -> Array:
     """Of the target's classes, for a run of another method. Its names play no part."""
-    labels = Labeller(problem_of(predictor, None)).closed.logits
-    return class_shares(labels)
+    shares = class_shares(Labeller(problem_of(predictor, None)).closed.logits)
+    return np.bincount(np.unique(predictor.data.source_labels), shares, predictor.data.num_classes)
 
 
 def calibration_for(plan: Plan) -> Calibration:
@@ -140,7 +140,7 @@ def _with_every_class(decision: Decision, columns: Array, num_classes: int) -> D
         labels=decision.labels @ placing,
         share_intervals=decision.share_intervals @ placing,
         candidates={name: columns[classes] for name, classes in decision.candidates.items()},
-        bolder=None if decision.bolder is None else columns[decision.bolder],
+        unadapted_shares=decision.unadapted_shares @ placing[: len(decision.unadapted_shares)],
         checked=None if decision.checked is None else columns[decision.checked],
     )
 

@@ -31,7 +31,7 @@ def main(
         console.note(f"  {true} taken for {predicted}: {count}")
     console.note(
         f"\nAccuracy: {figures['accuracy']:.1f} % of {figures['images']} images "
-        f"(mean over classes {figures['mean_class_accuracy']:.1f} %)"
+        f"(balanced {figures['mean_class_accuracy']:.1f} %)"
     )
     low, high = figures["accuracy_interval"]
     console.note(f"95 % interval: {low:.1f} to {high:.1f} %, if the images were drawn at random")

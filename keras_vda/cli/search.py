@@ -13,6 +13,9 @@ def main(settings: SearchSettings) -> None:
     search = tune_with(settings, console)
     if search is None:
         return
+    for warning in search.run.metrics["warnings"]:
+        if warning not in console.warned:
+            console.warn(warning)
     best, (unadapted, defaults, *_) = search.best, search.trials
     title = REFERENCE if best is unadapted else f"trial {best['trial']}"
     console.note(f"\nReport: {search.directory.report}\nSettings: {search.directory.best_config}")

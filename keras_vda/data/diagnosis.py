@@ -24,7 +24,7 @@ def how_read(domain: Domain, class_names: Sequence[str]) -> Iterator[str]:
     if domain.label_column == ONE_HOT and is_labelled:
         names = abridged(sorted({label for label in domain.labels if label}))
         yield f"The columns {names} of {domain.name} are taken for one-hot labels."
-    elif domain.label_column and is_labelled:
+    elif domain.label_column and domain.columns and is_labelled:
         yield f"The column {domain.label_column} of {domain.name} is taken for its labels."
 
 
@@ -78,7 +78,9 @@ def in_two_classes(domains: Sequence[Domain], class_names: Sequence[str]) -> Ite
         for digest, label, name in zip(domain.digests, labels, domain.image_names, strict=False):
             if label != UNLABELLED:
                 copies[digest].setdefault(label, name)
-    if found := [" and ".join(names.values()) for names in copies.values() if len(names) > 1]:
+    if found := [
+        " and ".join(names.values()) for names in copies.values() if len({*names.values()}) > 1
+    ]:
         yield f"The same picture is in different classes: {abridged(found, 3)}. Keep one of each."
 
 

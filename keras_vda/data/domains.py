@@ -45,7 +45,7 @@ class Domain:
         class_order: The order of the classes, where the data states one.
         titles: What to call each file, where its path means nothing to the user.
         numbers: A list's labels if they are numbers, for which `labels` may have names.
-        columns: A manifest's headers beside the path's, unless one is a usual name for labels.
+        columns: A manifest's headers beside the path's, unless the labels' is usual or was named.
         label_column: The one among those that is taken for it.
         splits: Subfolders such as `train` and `test`, whose images are pooled.
         scales: Of its deep pixels, once it is `scaled`.

@@ -113,7 +113,7 @@ def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Manifest:
     numbers = _as_numbers(labels)
     if not is_named:
         labels = _named_after_folders(paths, numbers) or labels
-    return Manifest(paths, labels, numbers, list(columns), column, remarks)
+    return Manifest(paths, labels, numbers, [] if is_named else list(columns), column, remarks)
 
 
 def _from_workbook(file: Path, hints: Hints) -> list[_Entry]:

@@ -56,7 +56,7 @@ def mixtures(labels: Collection[str], class_names: Iterable[str]) -> list[str]:
         parts = {class_key(part) for part in re.split(separator, listed.strip())}
         return len(parts) > 1 and parts <= keys
 
-    return [y for y in labels if is_list(y, r"\s*[,;|+&]\s*") or is_list(y, r"\s+")]
+    return [y for y in labels if is_list(y, r"\s*(?:[,;|+&/]| and | or )\s*") or is_list(y, r"\s+")]
 
 
 def number_in(name: str) -> float | None:

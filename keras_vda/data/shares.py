@@ -9,6 +9,8 @@ from keras_vda.data.names import class_key
 from keras_vda.errors import InputError, abridged
 from keras_vda_launcher.shares import EVEN, shares_in
 
+LEAST_TOTAL = 0.85  # rough shares need not add up exactly
+
 
 def class_shares_of(stated: Sequence[str], class_names: Sequence[str]) -> Array | None:
     """A share for each class, which is NaN if it was left out. None if nothing was stated."""
@@ -29,4 +31,8 @@ def class_shares_of(stated: Sequence[str], class_names: Sequence[str]) -> Array 
         shares[place] = share
     if not shares.any():
         raise InputError("--target-shares gives every class a share of 0.")
+    if shares.sum() < LEAST_TOTAL:  # it is NaN if a class is left out
+        raise InputError(
+            f"--target-shares names every class, but only {shares.sum():.0%} of the target."
+        )
     return shares

@@ -236,19 +236,23 @@ class Outcome:
 
     def _spread(self) -> str | None:
         found = class_shares(self.after)
-        if not self.is_adapted or self.shares is None or not is_narrower(self.shares, found):
+        if self.shares is None or self._is_unchanged or not is_narrower(self.shares, found):
             return None
+        common = int(self.shares.argmax())
         return (
-            f"spread the predictions over about {effective_classes(found):.1f} equal classes, "
-            f"where the target seems to hold {effective_classes(self.shares):.1f}"
+            f"spread the predictions out: {self.outputs[common]} gets {found[common]:.0%} of the "
+            f"images, and seems to be {self.shares[common]:.0%} of the target"
         )
+
+    @property
+    def _is_unchanged(self) -> bool:
+        return bool((self.before.argmax(axis=1) == self.after.argmax(axis=1)).all())
 
     def _warnings(self) -> list[str]:
         if (collapse := self._collapse()) and self.decision:
             return [
-                f"The model may have collapsed: {collapse}, and most are likely to be wrong. Check "
-                "that the images are sharp and well lit. If they are, give --target-shares or "
-                "--target-labels."
+                f"The model may have collapsed: {collapse}, and those may well be wrong. Check "
+                f"that the images are sharp and well lit. If they are, {self._remedy}."
             ]
         if collapse:
             return [
@@ -260,10 +264,13 @@ class Outcome:
         return []
 
     @property
-    def _better(self) -> str:
-        if self.decision and self.compared_with == REFERENCE:
-            return "--target-labels or --target-shares"
-        return "--method " * (self.compared_with == REFERENCE) + self.compared_with
+    def _remedy(self) -> str:
+        if not self.decision:
+            return "use " + "--method " * (self.compared_with == REFERENCE) + self.compared_with
+        shares = "check your" if self.decision.has_shares else "give"
+        labels = "more " * bool(self.task.labelled)
+        again = f"{shares} --target-shares, or give {labels}--target-labels"
+        return again if self.compared_with == REFERENCE else f"use {self.compared_with}, {again}"
 
     def _verdict(self) -> Config:
         if not self.is_adapted:
@@ -271,7 +278,7 @@ class Outcome:
         if (evidence := self.evidence()) is None:
             return self.verdict_without_labels()
         which = "--target-val images" if self.task.validation else "labelled target images"
-        return by_labels(*evidence, which, self._better)
+        return by_labels(*evidence, which, self._remedy)
 
     def verdict_without_labels(self) -> Config:
         """Without any but those that were trained on."""
@@ -279,8 +286,8 @@ class Outcome:
         if self.decision and self.decision.is_unadapted:
             detail = f"In cross-validation on its labels, {self.compared_with} was the better."
             return verdict("not adapted", f"The run answers as {self.compared_with} does.", detail)
-        if self.decision and self.decision.checked is not None:
-            return by_cross_validation(self.decision.checked, changed, self._better)
+        if self.decision and self.decision.checked is not None and changed:
+            return by_cross_validation(self.decision.checked, changed, self._remedy)
         advice = "To be sure, label a few dozen target images at random, and give --target-val."
         lack = "There are no target labels"
         if self.task.labelled:
@@ -288,7 +295,7 @@ class Outcome:
         if collapse := self._collapse():
             detail = f"{lack}, but {collapse}. {advice}"
             return verdict("collapsed", "Adaptation may have failed.", detail)
-        if (self.before.argmax(axis=1) == self.after.argmax(axis=1)).all():
+        if self._is_unchanged:
             detail = f"It classifies the target just as {self.compared_with} does."
             return verdict("unknown", "Adaptation changed no prediction.", detail)
         gain, because = self._gain_without_labels()

@@ -11,19 +11,19 @@ def verdict(result: str, headline: str, detail: str) -> Config:
     return {"result": result, "headline": headline, "text": f"{headline} {detail}".strip()}
 
 
-def by_labels(labels: Array, before: Array, after: Array, which: str, better: str) -> Config:
+def by_labels(labels: Array, before: Array, after: Array, which: str, remedy: str) -> Config:
     """From images that nothing was trained on.
 
     Args:
         which: What to call them.
-        better: What to use if adaptation hurt.
+        remedy: What to do if adaptation hurt.
     """
     gain = paired_gain(labels, before, after)
     detail = f"Of {gain.images} {which} it mended {gain.mended} and broke {gain.broken}"
-    return _judged(gain, detail, labels, before, after, better)
+    return _judged(gain, detail, labels, before, after, remedy)
 
 
-def by_cross_validation(checked: Array, changed: float, better: str) -> Config:
+def by_cross_validation(checked: Array, changed: float, remedy: str) -> Config:
     """From a `Decision`'s `checked`, given the share of the target whose class `changed`.
 
     The images that are chosen for labelling are more often in doubt than the rest. So they only
@@ -37,11 +37,11 @@ def by_cross_validation(checked: Array, changed: float, better: str) -> Config:
     gain = paired_gain(*checked[:, differ])
     gain = Gain(*gain[:3], *(changed * points for points in gain[3:]))
     detail += f" mended {gain.mended} and broke {gain.broken}. For the whole target that suggests"
-    return _judged(gain, detail, labels, before, after, better)
+    return _judged(gain, detail, labels, before, after, remedy)
 
 
 def _judged(
-    gain: Gain, detail: str, labels: Array, before: Array, after: Array, better: str
+    gain: Gain, detail: str, labels: Array, before: Array, after: Array, remedy: str
 ) -> Config:
     had, has = (balanced_accuracy(labels, each) for each in (before, after))
     detail += (
@@ -56,6 +56,6 @@ def _judged(
     elif gain.low > 0:
         result, headline = "helped", "Adaptation helped."
     elif gain.high < 0:
-        result, headline = "hurt", f"Adaptation hurt: use {better}."
+        result, headline = "hurt", f"Adaptation hurt: {remedy}."
     ends = [round(gain.low, 2), round(gain.high, 2)]
     return verdict(result, headline, detail) | {"gain": round(gain.points, 2), "interval": ends}

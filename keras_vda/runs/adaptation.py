@@ -34,7 +34,9 @@ def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
     """`auto`, with features drawn from the run's class statistics in place of source images."""
     if not settings.target:
         raise InputError("Give the new images as --target.")
-    parent, request = Parent(run, settings.cache_dir, progress), DataRequest.of(settings)
+    parent = Parent(run, settings.cache_dir, progress)
+    columns = {key: run.config.get(key) for key in ("label_column", "path_column")}
+    request = DataRequest.of(DataRequest(**columns), settings)
     own = settings.only("closed_set", "seed", "steps").as_json()
     plan = parent.plan(**{"closed_set": run.config.get("closed_set")} | own)
     plan = plan.changed(stages=plan.stages[-1:])

@@ -54,9 +54,10 @@ def execute(
     history = [row for each in trained.values() for row in each.history]
     outcome = Outcome(task, adapted, reference, starting, history, decision, predictor.shares)
     if trained[last.name].selected_step == 0:
+        earlier = REFERENCE + " and its starting model" * bool(plan.baseline)
         outcome.remarks.append(
-            f"No checkpoint of {last.name} clearly outscored the model before it by {last.select}, "
-            "so the run keeps that model. For the last step instead, add --set select=none."
+            f"No checkpoint of {last.name} clearly outscored {earlier} by {last.select}, so the "
+            "run keeps the earlier model. For the last step instead, add --set select=none."
         )
     if decision and decision.estimate < POOR and plan.recipe == "fast":
         outcome.remarks.append(_advice(task))

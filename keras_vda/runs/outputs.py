@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
+from keras_vda.data.formats import looks_like_image
 from keras_vda.errors import InputError
 from keras_vda.files import Written
 from keras_vda.runs.directory import PREDICTION_COLUMNS, RunDirectory
@@ -20,8 +21,8 @@ def check_output(out: Path, inputs: Iterable[str], overwrite: bool) -> None:
         return
     check_no_runs_file(out)
     given = (Path(each).expanduser() for each in inputs)
-    if any(each.exists() and each.samefile(out) for each in given):
-        raise InputError(f"--out {out} would replace an input. Choose another name.")
+    if looks_like_image(out) or any(each.exists() and each.samefile(out) for each in given):
+        raise InputError(f"--out {out} would replace an input or an image. Choose another name.")
     if not out.is_file() or not out.stat().st_mode & stat.S_IWUSR:
         raise InputError(f"--out {out} is read-only, or is no file. Choose another name.")
     if out.stat().st_size and not overwrite and not Written().has(out):

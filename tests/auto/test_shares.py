@@ -43,7 +43,7 @@ def test_where_two_readings_fit_it_stays_near_the_unadapted_model_and_says_so(co
     decision = decide(problem, CALIBRATION, closed_set=True)
     unadapted = (decision.candidates["probe"] == truth).mean()
     assert accuracy(decision.labels, truth) > unadapted - 0.1 and decision.least_gain <= 0
-    assert "--target-shares settles it" in explanation(decision, "ab")
+    assert "cannot tell the target's class shares" in explanation(decision, "ab")
     (low, high) = decision.share_intervals[:, 0]
     assert low < 0.65 and high > 0.9
 
@@ -52,7 +52,9 @@ def test_where_two_readings_fit_it_stays_near_the_unadapted_model_and_says_so(co
 def test_stated_shares_settle_it(counts, stated):
     problem, truth = blurred_pair(counts)
     decision = decide(problem._replace(stated_shares=np.array(stated)), CALIBRATION, True)
-    assert decision.bolder is None and decision.shares[0] == pytest.approx(counts[0] / 200, abs=0.1)
+    assert not decision.is_cautious and decision.shares[0] == pytest.approx(
+        counts[0] / 200, abs=0.1
+    )
     assert accuracy(decision.labels, truth) > (decision.candidates["probe"] == truth).mean() + 0.15
 
 
@@ -62,6 +64,14 @@ def test_a_rough_share_does_not_override_what_is_plain(stated):
     shares = np.array([NAN, stated, NAN, NAN, NAN, NAN])
     decision = decide(problem._replace(stated_shares=shares), CALIBRATION, True)
     assert accuracy(decision.labels, truth) > 0.95
+
+
+def test_a_class_that_adapting_has_emptied_is_named():
+    decision = decide(shifted([20] * 6, offset=1.6)[0], CALIBRATION, True)
+    assert "taken for a, and now 17 % is" in explanation(decision, "abcdef")
+    assert "taken for" not in explanation(
+        decide(shifted([20] * 6, offset=0)[0], CALIBRATION, True), "abcdef"
+    )
 
 
 def test_a_few_labels_settle_it():

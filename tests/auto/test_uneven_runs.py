@@ -78,6 +78,7 @@ def test_the_shares_reach_train_and_adapt_and_are_stored(train, mostly_red, stud
         (["red=10%", "Red=20%"], "red twice"),
         (["even", "red=50%"], "just the word even"),
         ("red", "a class and its share"),
+        ({"red": 0.2, "green": 0.2, "blue": 0.2}, "only 60% of the target"),
         ({"red": 0, "green": 0, "blue": 0}, "every class a share of 0"),
     ],
 )

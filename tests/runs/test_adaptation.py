@@ -1,11 +1,13 @@
 """`adapt`: a new site, without the source."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import keras_vda as vda
+from keras_vda.files import write_csv
 from keras_vda.training.progress import WarningProgress
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain
 
@@ -134,3 +136,21 @@ def test_training_on_predictions_names_adapt(run, studio, tmp_path, no_report):
     settings = studio | {"source": run.directory.predictions, "method": "auto", "steps": 2}
     with pytest.warns(UserWarning, match=r"a model's predictions.* `keras-vda adapt`"):
         vda.train(**settings, out=tmp_path / "new", progress=WarningProgress())
+
+
+@pytest.mark.once
+def test_it_reads_tables_as_its_run_did(studio, tmp_path, no_report):
+    def table(side):
+        files = sorted(Path(studio[side]).glob("*/*"))
+        rows = [(files[0], file, file.parent.name, "red") for file in files]
+        write_csv(tmp_path / f"{side}.csv", [("file", "photo", "final", "label"), *rows])
+        return tmp_path / f"{side}.csv"
+
+    tables = {side: table(side) for side in ("source", "target")}
+    columns, quiet = {"path_column": "photo", "label_column": "final"}, vda.Progress()
+    run = vda.train(**studio | tables | columns, out=tmp_path / "run", progress=quiet)
+    new = run.adapt(tables["target"], out=tmp_path / "new", steps=5, progress=quiet)
+    assert new.config["data"]["target_digest"] == run.config["data"]["target_digest"]
+    assert new.metrics["baseline_accuracy"] == run.metrics["target_accuracy"]
+    with pytest.raises(vda.InputError, match=r"replace that run\.$"):  # adapt has no --config
+        run.adapt(tables["source"], out=new.path, steps=5, progress=quiet)

@@ -68,6 +68,8 @@ def test_out_replaces_only_what_the_same_command_wrote(train):
                     command(images, out)
     with pytest.raises(vda.InputError, match="an input"):
         commands["p.csv"]("p.csv", "p.csv")
+    with pytest.raises(vda.InputError, match="an input"):
+        predict.main(run, ("field",), Path("field/red/0.png"), 1, 0, *usual, None, True)
     with pytest.raises(vda.InputError, match="own files"):
         vda.load_run(run).export(other / "model.keras", overwrite=True)
     assert contents() == before
