@@ -164,6 +164,8 @@ def print_losses(out: Path) -> None:
     for name, format_name in product(CASES, ("onnx", "litert")):
         files = sorted(out.glob(f"{name}-*/student {format_name} int8.json"))
         kept = [file for file in files if "found" in json.loads(file.read_bytes())]
+        if not files:
+            continue
         small, whole = (
             [json.loads(file.with_stem(stem).read_bytes()) for file in kept]
             for stem in (f"student {format_name} int8", f"student {format_name}")

@@ -33,10 +33,10 @@ def _describe(int8: Quantization) -> None:
     if int8.calibration_images:
         print(f"It was calibrated on {int8.calibration_images} target images.")
     else:
-        print("It scales its activations as it runs, which suits a transformer.")
+        print("It scales its activations as it runs, so it needs no calibration.")
     print(
         f"Agreement with the float model: {int8.agreement:.1f} % of {int8.compared_images} "
-        f"{'other views of ' * bool(int8.calibration_images)}target images."
+        "views of the target."
     )
     print(f"Size: {int8.megabytes:.1f} MB (float {int8.float_megabytes:.1f} MB).")
     print(

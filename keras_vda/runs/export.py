@@ -96,6 +96,8 @@ def export_model(
     classes, listing = path.with_name(f"{stem}.classes.txt"), "".join(f"{n}\n" for n in class_names)
     _check_class_list(classes, listing, path, stem)
     sample = load_sample() if load_sample else None
+    if sample and format_name != "onnx":
+        sample = sample._replace(calibration=sample.calibration[:0])
     model, int8 = load_model(), None
     if format_name != "keras" and set(policies_within(model)) != {"float32"}:
         model = clone(model, "float32")  # the converters lack kernels for 16 bits

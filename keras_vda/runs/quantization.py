@@ -70,11 +70,6 @@ def _is_transformer(model: keras.Model) -> bool:
     return any(layers_of_kind(model, keras.layers.LayerNormalization))
 
 
-def _early(sides: dict[str, int]) -> list[str]:
-    """Of maps with these sides, the fine ones. Their layers have few weights, and most errors."""
-    return [name for name, side in sides.items() if side > 2 * min(sides.values())]
-
-
 def quantize_onnx(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:
     from onnxruntime import quantization
 
@@ -117,7 +112,8 @@ def _make_unsigned(path: Path) -> None:
 
 
 def _sensitive_nodes(path: Path) -> list[str]:
-    """The early layers, and the softmax, which would round the probabilities to 256ths."""
+    """The early layers, which have few weights and cause most errors; and the softmax, which would
+    round the probabilities to 256ths."""
     import onnx
 
     graph = onnx.load(path).graph
@@ -125,32 +121,15 @@ def _sensitive_nodes(path: Path) -> list[str]:
     maps = {node.name: shapes.get(node.output[0], ()) for node in graph.node}
     # The third axis is spatial whether the channels come first or last.
     sides = {name: d[2].dim_value for name, d in maps.items() if len(d) == 4 and d[2].dim_value > 1}
-    return _early(sides) + [node.name for node in graph.node if node.op_type == "Softmax"]
+    early = [name for name, side in sides.items() if side > 2 * min(sides.values())]
+    return early + [node.name for node in graph.node if node.op_type == "Softmax"]
 
 
 def quantize_litert(model: keras.Model, exported: Path, calibration: Array, path: Path) -> None:
+    """Without calibration, with which the converter cannot leave chosen layers in float."""
     import tensorflow as tf
-    from ai_edge_litert.interpreter import Interpreter
 
-    def inputs() -> Iterator[list[Array]]:
-        return ([image[None].astype("float32")] for image in calibration)
-
-    if not len(calibration):
-        model.export(str(path), "litert", verbose=False, optimizations=[tf.lite.Optimize.DEFAULT])
-        return
-    converter = tf.lite.TFLiteConverter.from_keras_model(model)
-    converter.optimizations, converter.representative_dataset = [tf.lite.Optimize.DEFAULT], inputs
-    path.write_bytes(tf.lite.TFLiteConverter.from_keras_model(model).convert())
-    shapes = {t["name"]: t["shape_signature"] for t in Interpreter(str(path)).get_tensor_details()}
-    sides = {name: s[2] for name, s in shapes.items() if len(s) == 4 and s[0] == -1 and s[2] > 1}
-    # Its debugger is the converter's only way to leave some layers in float.
-    options = tf.lite.experimental.QuantizationDebugOptions(
-        denylisted_ops=["SOFTMAX"], denylisted_nodes=_early(sides)
-    )
-    debugger = tf.lite.experimental.QuantizationDebugger(
-        converter=converter, debug_dataset=inputs, debug_options=options
-    )
-    path.write_bytes(debugger.get_nondebug_quantized_model())
+    model.export(str(path), "litert", verbose=False, optimizations=[tf.lite.Optimize.DEFAULT])
 
 
 def damage(expected: Array, found: Array, class_names: Sequence[str]) -> Iterator[str]:

@@ -130,14 +130,29 @@ def test_int8_is_calibrated_and_checked_on_different_images(name, homeless, tmp_
     path = tmp_path / "out" / f"model{FORMATS[name].suffix}"
     command.main(homeless.path, None, path, False, True, [target, tmp_path / "copies"])
     said = capsys.readouterr().out
-    assert "calibrated on 6 target images" in said and "100.0 % of 48 other" in said
+    assert ("calibrated on 6 target images" in said) == (name == "onnx")
+    assert "100.0 % of 48 views" in said
     assert {each.name for each in path.parent.iterdir()} == {path.name, "model.classes.txt"}
-    assert {"onnx": "uint8", "litert": "int8"}[name] in weight_types(path)
+    assert name == "litert" or "uint8" in weight_types(path)  # LiteRT leaves small weights alone
     pixels = load_pixels(sorted(target.glob("*/0.png")), 16)
     expected = homeless.model.predict_on_batch(pixels)
     found = FORMATS[name].load(path)(pixels)
     np.testing.assert_allclose(found, expected, atol=0.05)
     assert (found > 0).all() and (256 * found % 1).any()
+
+
+@on_tensorflow
+@pytest.mark.parametrize("name", ["onnx", "litert"])
+def test_int8_leaves_the_early_layers_alone(name, tmp_path):
+    stack = [keras.layers.Conv2D(width, 3, 4, "same") for width in (8, 32, 64)]
+    stack += [keras.layers.Flatten(), keras.layers.Dense(2, "softmax")]
+    model = keras.Sequential([keras.Input((128, 128, 3)), keras.layers.Rescaling(1 / 255), *stack])
+    model.layers[-1].bias.assign([3, 0])
+    pixels = np.random.default_rng(0).uniform(0, 255, (4, 128, 128, 3)).astype("float32")
+    path = tmp_path / f"model{FORMATS[name].suffix}"
+    int8 = export_model(lambda: model, ["a", "b"], path, load_sample=lambda: Sample(pixels, pixels))
+    assert "float32" in weight_types(path) and {"int8", "uint8"} & weight_types(path)
+    assert int8.int8.megabytes < 0.6 * int8.int8.float_megabytes
 
 
 @pytest.mark.once
