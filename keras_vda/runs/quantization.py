@@ -20,6 +20,7 @@ from keras_vda.training.progress import Progress
 MAX_POOL, MAX_IMAGES, MIN_IMAGES = 3000, 300, 10
 CALIBRATE_EVERY = 3  # images of a class
 MAX_LOSS, MAX_RECALL_LOSS = 1.0, 0.1  # in points of accuracy, and as a share of a class's recall
+MAX_SUPPORT_LOSS = 0.05  # of a class's probability on its own images
 
 
 class Quantization(NamedTuple):
@@ -134,14 +135,16 @@ def quantize_litert(model: keras.Model, exported: Path, calibration: Array, path
 
 def damage(expected: Array, found: Array, class_names: Sequence[str]) -> Iterator[str]:
     """What those answers lose, if the `expected` probabilities are true."""
-    before, after = (
-        (expected * np.eye(expected.shape[1])[each.argmax(axis=1)]).sum(axis=0)
-        for each in (expected, np.nan_to_num(found))
-    )
+    first, second = (np.eye(expected.shape[1])[each.argmax(axis=1)] for each in (expected, found))
+    before, after = (expected * first).sum(axis=0), (expected * second).sum(axis=0)
     if (loss := 100 * (before - after).sum() / len(expected)) > MAX_LOSS:
         yield f"about {loss:.1f} points of accuracy"
-    if harmed := list(compress(class_names, after < (1 - MAX_RECALL_LOSS) * before)):
-        yield f"over a tenth of what it finds of {abridged(harmed)}"
+    # New images lie nearer to the boundaries than these, so less support is harm as well.
+    is_supported = (found * first).sum(axis=0) >= (1 - MAX_SUPPORT_LOSS) * before
+    if harmed := list(
+        compress(class_names, ~is_supported | (after < (1 - MAX_RECALL_LOSS) * before))
+    ):
+        yield f"too much of {abridged(harmed)}"
 
 
 def compare(

@@ -170,10 +170,10 @@ def test_a_class_that_int8_loses_is_named_and_a_tie_that_turns_is_not():
     expected = np.array([[0.99, 0.01]] * 500 + [[0.51, 0.49]] * 20 + [[0.05, 0.95]] * 3)
     turned, lost = expected.copy(), expected.copy()
     turned[500:520], lost[-1] = [0.4, 0.6], [0.6, 0.4]
+    weakened = np.r_[expected[:520], [[0.2, 0.8]] * 3]
+    assert list(damage(expected, weakened, ["intact", "spot"])) == ["too much of spot"]
     assert not list(damage(expected, turned, ["intact", "spot"]))
-    assert list(damage(expected, lost, ["intact", "spot"])) == [
-        "over a tenth of what it finds of spot"
-    ]
+    assert list(damage(expected, lost, ["intact", "spot"])) == ["too much of spot"]
 
 
 @on_tensorflow
