@@ -16,8 +16,8 @@ from keras_vda.selection.collapse import class_shares
 COVERAGE = 0.8  # of the ranges, as `metrics.json` promises
 FITTED = resources.files("keras_vda.auto") / "calibration.json"
 FEW_IMAGES = 25  # with so many, sampling adds as much error as the estimate has of its own
-# Between these multiples of the limit, open and closed targets of the study overlap.
-BORDERLINE = 0.5, 1.25
+# The open and closed targets of the study overlap from this sign up to this multiple of the limit.
+FAINTEST_SIGN, BORDERLINE = 0.025, 1.25
 
 
 class Calibration(NamedTuple):
@@ -50,7 +50,7 @@ class Calibration(NamedTuple):
         return self._replace(errors=None)
 
     def is_borderline(self, sign: float) -> bool:
-        return BORDERLINE[0] < sign / self.foreign_limit < BORDERLINE[1]
+        return FAINTEST_SIGN < sign < BORDERLINE * self.foreign_limit
 
     def interval(self, estimate: float, images: int, shares: Array) -> tuple[float, float]:
         if self.errors is None:
