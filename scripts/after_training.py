@@ -34,7 +34,7 @@ def main(data_dir: Path, out: Path, seeds: int, tables: tuple[str, ...]) -> None
     study = Study(data_dir, out, FULL, None)
     if not tables or "labels" in tables:
         weak = [case for case in CASES if study.row(first_run, case, 0)["after"] < 90]
-        rows = [study.row(with_labels, case, seed) for case in weak for seed in range(seeds)]
+        rows = [study.row(with_chosen_labels, case, seed) for case in weak for seed in range(seeds)]
         columns = {"before": "Before", "after": "Chosen", "gain": "Gain"}
         print_table("30 labels", rows, columns | {"random": "Random", "random gain": "Gain"})
         print_honesty(rows)
@@ -52,7 +52,7 @@ def main(data_dir: Path, out: Path, seeds: int, tables: tuple[str, ...]) -> None
         print_table("Drift notices, %", rows, columns)
 
 
-def with_labels(study: Study, case: Case, seed: int) -> Config:
+def with_chosen_labels(study: Study, case: Case, seed: int) -> Config:
     """Each model is scored on the images that it had no label for."""
     first, (source, target) = study.fit(case, seed), study.listings(case, seed)
     classes, before = {label for _, label in source}, first.probabilities()

@@ -224,8 +224,11 @@ class Outcome:
         shares = self.shares
         if self.decision:
             # The shares are then its own labels'. If those are mostly wrong, they tell nothing.
-            even = np.full(len(self.outputs), 1 / len(self.outputs))
-            shares = even if self.decision.estimate < 0.5 else self.decision.shares
+            stated = self.task.training_data.stated_shares
+            stated = np.full(len(self.outputs), np.nan) if stated is None else stated
+            rest = max(1 - np.nansum(stated), 0) / max(np.isnan(stated).sum(), 1)
+            usual = np.nan_to_num(stated, nan=rest)
+            shares = usual if self.decision.estimate < 0.5 else self.decision.shares
         if not has_collapsed(self.after, shares):
             return None
         found = class_shares(self.after)
@@ -286,7 +289,7 @@ class Outcome:
         if self.decision and self.decision.is_unadapted:
             detail = f"In cross-validation on its labels, {self.compared_with} was the better."
             return verdict("not adapted", f"The run answers as {self.compared_with} does.", detail)
-        if self.decision and self.decision.checked is not None and changed:
+        if self.decision and self.decision.checked is not None:
             return by_cross_validation(self.decision.checked, changed, self._remedy)
         advice = "To be sure, label a few dozen target images at random, and give --target-val."
         lack = "There are no target labels"

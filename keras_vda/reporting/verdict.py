@@ -31,8 +31,8 @@ def by_cross_validation(checked: Array, changed: float, remedy: str) -> Config:
     """
     labels, before, after = checked
     detail = f"In cross-validation on the {len(labels)} labels that it was given, it"
-    if not (differ := before != after).any():
-        detail += f" changed no answer. It changed {changed:.0%} of the target's."
+    if not ((differ := before != after).any() and changed):
+        detail += f" changed {differ.sum()} answers. It changed {changed:.0%} of the target's."
         return verdict("unclear", "Adaptation made no clear difference.", detail)
     gain = paired_gain(*checked[:, differ])
     gain = Gain(*gain[:3], *(changed * points for points in gain[3:]))

@@ -32,7 +32,7 @@ POOL = 4000  # images to choose among; the time grows with its square
 class Choice(NamedTuple):
     task: Task
     questions: list[Question]
-    files: list[str]  # from which their images can be read
+    files: list[str]  # their names, where those lead to the images from the current folder
 
 
 def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choice:
@@ -64,7 +64,9 @@ def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choic
         Question(name_of(lasting[rows[place]]), images.paths[rows[place]], likeliest)
         for place, likeliest in picks
     ]
-    return Choice(task, questions, [str(files[rows[place]].absolute()) for place, _ in picks])
+    chosen = zip(questions, (files[rows[place]].absolute() for place, _ in picks), strict=True)
+    readable = [q.name if Path(q.name).resolve() == f.resolve() else str(f) for q, f in chosen]
+    return Choice(task, questions, readable)
 
 
 def prepare_labelling(run: StoredRun, settings: LabelSettings, progress: Progress) -> Path:

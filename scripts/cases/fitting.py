@@ -21,7 +21,8 @@ from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.common import Array
 from keras_vda.selection.collapse import class_shares
 
-LIMITS = np.geomspace(0.05, 0.3, 100)
+# At most 0.15, or not even a quarter of plainly foreign images would reach it.
+LIMITS = np.geomspace(0.05, 0.3, 100)[:61]
 SIGN_SPREAD = 0.15  # on a log scale; it puts the limit amid a gap between cases, not at its edge
 OPEN_WEIGHT = 3  # against the other kinds, in the fit of what is foreign
 LABELS = 20  # every fifth case is also fitted with so many

@@ -117,9 +117,9 @@ def test_unlabelling_the_foreign_images_does_not_return_the_old_figures(train, s
         train(target=listing(""), steps=2)
 
 
-def test_a_target_of_one_class_is_no_collapse(train, tmp_path):
+def test_a_target_that_is_known_to_be_of_one_class_is_no_collapse(train, tmp_path):
     target = write_domain(tmp_path / "one", 1, haze=60, count=12, colors={"red": COLORS["red"]})
-    metrics = train(target=target / "red").metrics
+    metrics = train(target=target / "red", target_shares="red=100%").metrics
     assert metrics["auto"]["classes_present"] == ["red"]
     assert not any("collapsed" in text for text in metrics["warnings"])
     assert metrics["verdict"]["headline"] == "Adaptation changed no prediction."

@@ -19,7 +19,8 @@ COLUMNS = list("abcde")
 
 def fitted(name, network, source, target, loss=None, **options):
     keras.utils.set_random_seed(0)
-    model = small_method(name, network())
+    # FixBi's default depends on whether the rows are images.
+    model = small_method(name, network(), **{"predict_with": "ensemble"} if name == "fixbi" else {})
     model.compile(keras.optimizers.SGD(0.1), loss)
     model.fit(vda.pair(source, target, 8, seed=0, shuffle=False), verbose=0, **options)
     return model

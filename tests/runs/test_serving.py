@@ -92,7 +92,7 @@ def test_images_that_were_trained_on_never_count(run, target, tmp_path, capsys):
     rows += [(target / "007" / f"{i}.png", "007" if i > 3 else "=1+1") for i in range(1, 31)]
     write_csv(tmp_path / "labels.csv", rows)
     # Strict, so reading the broken file that has no label would fail.
-    evaluate.main(run.path, (str(tmp_path / "labels.csv"),), None, None, strict=True)
+    evaluate.main(run.path, (str(tmp_path / "labels.csv"),), None, None, True, False)
     printed = capsys.readouterr()
     assert "90.0 % of 30 images" in printed.out and "74.4 to 96.5 %" in printed.out
     assert "1 images are left out" in printed.err
