@@ -8,7 +8,7 @@ from keras_vda.auto.decision import POOR, Decision
 from keras_vda.data.names import UNKNOWN, with_unknown
 from keras_vda.errors import abridged
 
-LARGE_CHANGE = 0.25  # in the share of a class
+LARGE_SHARE = 0.25  # of the target; a smaller class or change is not worth a sentence
 
 
 def explanation(decision: Decision, class_names: Sequence[str]) -> str:
@@ -43,13 +43,13 @@ def _shares(decision: Decision, class_names: Sequence[str]) -> Iterator[str]:
             f"The target seems to hold {len(names)} of the {len(class_names)} classes "
             f"({abridged(names)})."
         )
-    if shares[common] > 1.5 / len(names or [name]) and name != UNKNOWN:
+    if shares[common] > max(1.5 / len(names or [name]), LARGE_SHARE) and name != UNKNOWN:
         yield (
             f"The commonest class seems to be {name}, at {100 * shares[common]:.0f} % "
             f"({100 * COVERAGE:.0f} % range: {low:.0f} to {high:.0f})."
         )
     before, most = decision.unadapted_shares, int(decision.unadapted_shares.argmax())
-    if before[most] > shares[most] + LARGE_CHANGE and decision.checked is None:
+    if before[most] > shares[most] + LARGE_SHARE and decision.checked is None:
         yield (
             f"Before adapting, {100 * before[most]:.0f} % of the target was taken for "
             f"{class_names[most]}, and now {100 * shares[most]:.0f} % is. If the first is nearer "
