@@ -36,7 +36,7 @@ def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
         raise InputError("Give the new images as --target.")
     parent = Parent(run, settings.cache_dir, progress)
     columns = {key: run.config.get(key) for key in ("label_column", "path_column")}
-    request = DataRequest.of(DataRequest(**columns), settings)
+    request = DataRequest.of(DataRequest.of(**columns), settings)
     own = settings.only("closed_set", "seed", "steps").as_json()
     plan = parent.plan(**{"closed_set": run.config.get("closed_set")} | own)
     plan = plan.changed(stages=plan.stages[-1:])
