@@ -28,7 +28,8 @@ def torch_processes() -> int:
 
 def is_distributed(strategy: Any) -> bool:
     """`strategy` is the model's, on TensorFlow."""
-    return bool(strategy or keras.distribution.distribution()) or torch_processes() > 1
+    replicas = strategy.num_replicas_in_sync if strategy else torch_processes()
+    return replicas > 1 or bool(keras.distribution.distribution())
 
 
 def check_divisible(batch_size: int, devices: int) -> None:

@@ -264,7 +264,6 @@ def test_mistakes_are_named():
         model.fit(vda.pair((x, y + 1), x))
 
 
-@pytest.mark.once
 def test_a_fit_says_if_it_has_collapsed_or_never_left_the_warm_up(recwarn):
     def doubts(model, **options):
         recwarn.clear()

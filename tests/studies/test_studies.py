@@ -38,6 +38,10 @@ def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
     whole, *by_domain = (each for each in first.results if each.method == "hot")
     hot = settings | {"temperature": 4, "weight": 2, "progress": vda.Progress()}
     last = vda.train(**hot, select=None, out=tmp_path / "last").metrics
+    # By a score that is not the recipe's, a table chooses among the stage's own checkpoints only.
+    monkeypatch.setattr(
+        "keras_vda.training.runner.Runner._unless_no_better", lambda *given: given[2]
+    )
     chosen = vda.train(**hot, select="mixval", out=tmp_path / "chosen").metrics
     assert (whole.last, whole.label_free) == (last["target_accuracy"], chosen["target_accuracy"])
     assert whole.best_by_target_labels >= max(whole.last, whole.label_free)
