@@ -34,9 +34,7 @@ def guarded(command: Callable[..., None], **arguments: Any) -> int:
 
 def summarize(console: ConsoleProgress, run: StoredRun) -> None:
     metrics, method = run.metrics, run.config["method"]
-    for warning in metrics["warnings"]:
-        if warning not in console.warned:
-            console.warn(warning)
+    repeat_warnings(console, run)
     if metrics.get("auto"):
         console.note(f"\n{metrics['auto']['text']}")
     console.note(f"\nReport: {run.directory.report}\n{metrics['verdict']['text']}")
@@ -59,6 +57,13 @@ def summarize(console: ConsoleProgress, run: StoredRun) -> None:
     console.note(
         f"Target accuracy: {method} {metrics['target_accuracy']:.1f} % ({', '.join(beside)})"
     )
+
+
+def repeat_warnings(console: ConsoleProgress, run: StoredRun) -> None:
+    """Those of the run that this command has not shown yet."""
+    for warning in run.metrics["warnings"]:
+        if warning not in console.warned:
+            console.warn(warning)
 
 
 def note_validation(console: Progress, run: StoredRun) -> None:

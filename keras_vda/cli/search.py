@@ -1,6 +1,6 @@
 """`keras-vda search`"""
 
-from keras_vda.cli.console import note_validation
+from keras_vda.cli.console import note_validation, repeat_warnings
 from keras_vda.search.directory import ACCURACY_COLUMN
 from keras_vda.search.searching import tune_with
 from keras_vda.training.plan import REFERENCE
@@ -13,9 +13,7 @@ def main(settings: SearchSettings) -> None:
     search = tune_with(settings, console)
     if search is None:
         return
-    for warning in search.run.metrics["warnings"]:
-        if warning not in console.warned:
-            console.warn(warning)
+    repeat_warnings(console, search.run)
     best, (unadapted, defaults, *_) = search.best, search.trials
     title = REFERENCE if best is unadapted else f"trial {best['trial']}"
     console.note(f"\nReport: {search.directory.report}\nSettings: {search.directory.best_config}")

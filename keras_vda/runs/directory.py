@@ -140,7 +140,7 @@ def without_dots(name: str) -> tuple[str, ...]:
 
 def is_begun_as(file: Path, config: Config) -> bool:
     """Whether the unfinished replacement that `file` describes can go on as `config`."""
-    ignored = ("versions", "trials", *NOT_IDENTITY)
+    ignored = ("versions", "machine", "trials", *NOT_IDENTITY)
     return file.exists() and not differences(read_json(file), config, ignored)
 
 

@@ -18,15 +18,6 @@ from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_d
 pytestmark = pytest.mark.once
 
 
-@pytest.fixture
-def train(studio, tmp_path, no_report):
-    def train(out="run", **changes):
-        usual = {"out": tmp_path / out, "progress": vda.Progress(), "method": None}
-        return vda.train(**studio | usual | changes)
-
-    return train
-
-
 class Listener(vda.Progress):
     def __init__(self):
         self.heard = []

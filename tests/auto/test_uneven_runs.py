@@ -13,15 +13,6 @@ pytestmark = pytest.mark.once
 
 
 @pytest.fixture
-def train(studio, tmp_path, no_report):
-    def train(out="run", **changes):
-        usual = {"out": tmp_path / out, "progress": vda.Progress(), "method": None}
-        return vda.train(**studio | usual | changes)
-
-    return train
-
-
-@pytest.fixture
 def mostly_red(tmp_path):
     target = write_domain(tmp_path / "uneven", seed=1, haze=60, count=57)
     for name in COLORS.keys() - {"red"}:
