@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keras_vda import losses, selection
-from keras_vda.data.pairing import pair
+from keras_vda.auto.estimator import AutoClassifier
+from keras_vda.data.feeding.pairing import pair
 from keras_vda.errors import InputError
 from keras_vda.methods import (
     AFN,
@@ -52,6 +53,7 @@ __all__ = [
     "MDD",
     "MSTN",
     "PADA",
+    "AutoClassifier",
     "Classifier",
     "FixBi",
     "InputError",

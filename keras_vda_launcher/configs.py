@@ -8,14 +8,16 @@ from typing import Any, TypeVar
 import yaml
 
 from keras_vda_launcher.errors import InputError
-from keras_vda_launcher.settings import DataSettings, Settings, StageSettings, migrated
+from keras_vda_launcher.settings import EVERY_STAGE, DataSettings, Settings, StageSettings, migrated
 from keras_vda_launcher.spaces import Space
 
 Values = dict[str, Any]  # as a file or the flags hold them, before `Settings` has checked them
 S = TypeVar("S", bound=Settings)
 
 MAX_CONFIG_BYTES = 2**20
-ABOUT = Settings.about()
+# What stays of a stored run when a flag changes its recipe; and besides, when only its method.
+KEPT = (*DataSettings.about(), "method", "recipe", "closed_set", "seed", "source_val", "backend")
+KEPT_IN_RECIPE = ("backbone", "image_size", "precision", *EVERY_STAGE)
 PATHS = Settings.names(lambda about: about.is_path)
 VERBATIM = (*DataSettings.about(), *PATHS, "out", "cache_dir")
 WORDS = {"true": True, "yes": True, "false": False, "no": False, "null": None, "none": None}
@@ -98,8 +100,7 @@ def _merged(config: Values, flags: Values, assignments: tuple[str, ...]) -> Valu
 def _still_valid(config: Values, flags: Values) -> Values:
     changed = {key for key in flags if key in config and flags[key] != config[key]}
     if "format_version" in config and changed & {"method", "recipe", "preset"}:
-        reach = ("always",) if "recipe" in changed else ("always", "recipe")
-        kept = [*DataSettings.about(), *Settings.names(lambda about: about.kept in reach)]
+        kept = [*KEPT, *([] if "recipe" in changed else KEPT_IN_RECIPE)]
         kept += [] if "method" in changed else ["preset", "baseline"]
         config = {key: config[key] for key in kept if key in config}
     dropped: tuple[str, ...] = ("stages",) if "baseline" in changed else ()
@@ -116,12 +117,9 @@ def _still_valid(config: Values, flags: Values) -> Values:
 
 def _overridden(key: str, stage: str, config: Values, flags: Values) -> bool:
     """A flag reaches the same stages as it would without `--config`."""
-    reached = (key in ABOUT and ABOUT[key].every_stage) or (
-        stage == "source-only" and not config.get("baseline")
-    )
+    reached = key in EVERY_STAGE or (stage == "source-only" and not config.get("baseline"))
     by_head = stage == f"{config.get('method')}-head" and key not in StageSettings.about()
-    by_auto = config.get("method") == "auto" and not stage.endswith("-head")
-    return key in flags and (reached or by_head or by_auto)
+    return key in flags and (reached or by_head)
 
 
 def _parse(text: str, suffix: str) -> Any:

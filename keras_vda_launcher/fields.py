@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Annotated, Any, Literal, Self, TypeAlias, TypeVar, cast, get_args
+from typing import Annotated, Any, Self, TypeAlias, TypeVar, cast, get_args
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, WrapValidator
 from pydantic.fields import FieldInfo
@@ -23,24 +23,12 @@ class About:
         help: What `--help` says.
         flag: What stands for its value in `--help`. Without it, only `--set` gives the setting.
         identity: Whether a run with another value is another run.
-        v1: Whether format version 1 has it, and so stores it even at its default. Any other setting
-            is stored only if it was changed, so a new one renames no checkpoint and no run.
-        movable: Whether an unfinished run may go on with another value, if its data is the same.
-        kept: When a flag changes a stored run's method, this stays `"always"`, or within the
-            `"recipe"`. The data always stays.
-        inherited: Whether a run takes it over from the one that `--baseline` names.
-        every_stage: Whether it reaches every stage, and not only the method's own.
         is_path: Whether a config file gives it relative to itself.
     """
 
     help: str
     flag: str | None = None
     identity: bool = True
-    v1: bool = False
-    movable: bool = False
-    kept: Literal["always", "recipe"] | None = None
-    inherited: bool = False
-    every_stage: bool = False
     is_path: bool = False
 
 
@@ -164,11 +152,7 @@ class Group(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False, defer_b
 
     def stored(self, group: "type[Group]") -> dict[str, Any]:
         """The settings of `group` as `config.json` holds them."""
-        return {
-            name: getattr(self, name)
-            for name, about in group.about().items()
-            if about.v1 or getattr(self, name) != group.model_fields[name].default
-        }
+        return {name: getattr(self, name) for name in group.about()}
 
     def _given(self) -> dict[str, Any]:
         return {name: value for name, value in self if name in self.given}

@@ -36,15 +36,8 @@ DERIVED = (
     "labelled_images",
     "machine",
 )
-
-
-def migrated(config: dict[str, Any]) -> dict[str, Any]:
-    """A stored run whose `auto` had MCC stages goes on without them, and stays closed-set."""
-    stages = config.get("stages") or {}
-    if "format_version" not in config or "mcc-strong" not in stages:
-        return config
-    kept = {name: own for name, own in stages.items() if not name.startswith("mcc")}
-    return config | {"stages": kept, "closed_set": True}
+EVERY_STAGE = ("steps", "batch_size")  # the others reach only the method's own stages
+NETWORK = ("backbone", "image_size", "view", "head_style", "bottleneck")  # a later run takes these
 
 
 class DataSettings(Group, frozen=True):
@@ -52,19 +45,17 @@ class DataSettings(Group, frozen=True):
 
     source: Annotated[
         Domains,
-        About("Labelled images. Repeatable.", "DOMAIN", v1=True, movable=True, is_path=True),
+        About("Labelled images. Repeatable.", "DOMAIN", is_path=True),
     ] = []
     target: Annotated[
         Domains,
-        About("Images to adapt to. Repeatable.", "DOMAIN", v1=True, movable=True, is_path=True),
+        About("Images to adapt to. Repeatable.", "DOMAIN", is_path=True),
     ] = []
     target_val: Annotated[
         Domains,
         About(
             "A few labelled target images, used only to judge whether adaptation helped.",
             "DOMAIN",
-            v1=True,
-            movable=True,
             is_path=True,
         ),
     ] = []
@@ -73,7 +64,6 @@ class DataSettings(Group, frozen=True):
         About(
             "Labelled target images to train on, such as the labels.csv of `keras-vda label`.",
             "DOMAIN",
-            movable=True,
             is_path=True,
         ),
     ] = []
@@ -86,14 +76,13 @@ class DataSettings(Group, frozen=True):
     ] = []
     class_names: Annotated[
         Annotated[list[str], BeforeValidator(list)] | None,
-        About("What the numbered labels of data in memory stand for.", v1=True),
+        About("What the numbered labels of data in memory stand for."),
     ] = None
     descriptions: Annotated[
         Location | None,
         About(
             "Rows of a class and what it looks like, for auto to use in place of the class's name.",
             "FILE",
-            movable=True,
             is_path=True,
         ),
     ] = None
@@ -102,7 +91,6 @@ class DataSettings(Group, frozen=True):
         About(
             "Where the images of a list are, if not where it says.",
             "DIR",
-            v1=True,
             identity=False,
             is_path=True,
         ),
@@ -119,27 +107,26 @@ class DataSettings(Group, frozen=True):
     ] = []
     strict: Annotated[
         bool,
-        About("Refuse unreadable images, not skip them.", "", v1=True, identity=False),
+        About("Refuse unreadable images, not skip them.", "", identity=False),
     ] = False
     task: Annotated[
         str | None,
-        About("A benchmark's task, instead of --source and --target.", "A-W", v1=True),
+        About("A benchmark's task, instead of --source and --target.", "A-W"),
     ] = None
-    partial: Annotated[bool, About("The task's partial label set.", "", v1=True)] = False
+    partial: Annotated[bool, About("The task's partial label set.", "")] = False
     open_split: Annotated[
         Annotated[Literal["open", "universal"], LOWER_CASE] | None,
         About("The task with classes that only the target has; or with some only in each.", ""),
     ] = None
     dataset: Annotated[
         str | None,
-        About("office31 (default), officehome, visda2017 or domainnet.", "NAME", v1=True),
+        About("office31 (default), officehome, visda2017 or domainnet.", "NAME"),
     ] = None
     data_dir: Annotated[
         Location | None,
         About(
             "Holds the benchmarks. Default: KERAS_VDA_DATA, else the cache.",
             "DIR",
-            v1=True,
             identity=False,
             is_path=True,
         ),
@@ -154,8 +141,6 @@ class MethodSettings(Group, frozen=True):
         About(
             "auto (default; mcc in a search), mcc, fixbi, cdan+mcc, ...; see `keras-vda list`.",
             "NAME",
-            v1=True,
-            kept="always",
         ),
     ] = "auto"
     recipe: Annotated[
@@ -165,27 +150,23 @@ class MethodSettings(Group, frozen=True):
             "Frozen backbone; that, then training on pixels; or the papers' settings. Default: "
             "paper for a benchmark on a GPU, otherwise fast.",
             "",
-            v1=True,
-            kept="always",
         ),
     ] = "fast"
     preset: Annotated[
-        Name | None, About("mcc: tllib or official. fixbi: official or paper.", "NAME", v1=True)
+        Name | None, About("mcc: tllib or official. fixbi: official or paper.", "NAME")
     ] = None
     baseline: Annotated[
-        Location | None, About("What fixbi starts from.", "METHOD|RUN", v1=True, is_path=True)
+        Location | None, About("What fixbi starts from.", "METHOD|RUN", is_path=True)
     ] = None
     closed_set: Annotated[
-        bool, About("Never answer (unknown): every image is of a source class.", "", kept="always")
+        bool, About("Never answer (unknown): every image is of a source class.", "")
     ] = False
 
 
 class ModelSettings(Group, frozen=True):
     """What all the stages of a run share."""
 
-    seed: Annotated[
-        int, Field(ge=0, lt=2**31), About("Default: 0.", "N", v1=True, kept="always")
-    ] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**31), About("Default: 0.", "N")] = 0
     source_val: Annotated[
         NonNegative,
         Field(le=0.9),
@@ -193,40 +174,21 @@ class ModelSettings(Group, frozen=True):
             "Hold out this share of the source for label-free scores; 0 trains on all of it. "
             "Default: 0.1 in a search or if --select needs it, otherwise 0.",
             "SHARE",
-            v1=True,
-            kept="always",
         ),
     ] = 0.0
     backbone: Annotated[  # in Python, also a Keras model
         Any,
-        About(
-            "A name, hf:// address, folder or .keras file.",
-            "NAME",
-            v1=True,
-            kept="recipe",
-            is_path=True,
-            inherited=True,
-        ),
+        About("A name, hf:// address, folder or .keras file.", "NAME", is_path=True),
     ] = "dinov2-small"
-    image_size: Annotated[
-        Count, About("Default: 224.", "PIXELS", v1=True, kept="recipe", inherited=True)
-    ] = 224
-    view: Annotated[
-        Name, About("How an image to classify becomes a square.", v1=True, inherited=True)
-    ] = "square"
-    head_style: Annotated[
-        Name, About("Whose head: tllib or official.", v1=True, inherited=True)
-    ] = "tllib"
-    bottleneck: Annotated[
-        int, About("The width of the head's hidden layer.", v1=True, inherited=True)
-    ] = 256
+    image_size: Annotated[Count, About("Default: 224.", "PIXELS")] = 224
+    view: Annotated[Name, About("How an image to classify becomes a square.")] = "square"
+    head_style: Annotated[Name, About("Whose head: tllib or official.")] = "tllib"
+    bottleneck: Annotated[int, About("The width of the head's hidden layer.")] = 256
     precision: Annotated[
         Literal["float32", "bfloat16", "float16"],
         LOWER_CASE,
         About(
-            "Of the backbone. Default: float32, or 16 bits when a GPU that has them trains it.",
-            "",
-            kept="recipe",
+            "Of the backbone. Default: float32, or 16 bits when a GPU that has them trains it.", ""
         ),
     ] = "float32"
 
@@ -234,34 +196,29 @@ class ModelSettings(Group, frozen=True):
 class StageSettings(Group, frozen=True, extra="allow"):
     """How one stage trains. Any other name is taken for an argument of its method."""
 
-    steps: Annotated[
-        Count, About("The length of each stage.", "N", v1=True, kept="recipe", every_stage=True)
-    ] = 1500
+    steps: Annotated[Count, About("The length of each stage.", "N")] = 1500
     batch_size: Annotated[
         Count,
         Field(ge=2),
-        About("Images from each side in a step.", "N", v1=True, kept="recipe", every_stage=True),
+        About("Images from each side in a step.", "N"),
     ] = 36
     learning_rate: Annotated[
-        Positive, About("The head's rate; with FixBi, in its own stage only.", "RATE", v1=True)
+        Positive, About("The head's rate; with FixBi, in its own stage only.", "RATE")
     ] = 0.01
-    schedule: Annotated[Name, About("How the rate decays.", v1=True)] = "inverse"
+    schedule: Annotated[Name, About("How the rate decays.")] = "inverse"
     optimizer: Annotated[Literal["sgd", "adam"], LOWER_CASE, About("The papers', or Adam.")] = "sgd"
-    nesterov: Annotated[bool, About("Whether SGD's momentum looks ahead.", v1=True)] = True
-    weight_decay: Annotated[
-        NonNegative, About("Added to the gradient, as in PyTorch.", v1=True)
-    ] = 1e-3
+    nesterov: Annotated[bool, About("Whether SGD's momentum looks ahead.")] = True
+    weight_decay: Annotated[NonNegative, About("Added to the gradient, as in PyTorch.")] = 1e-3
     backbone_rate: Annotated[
-        NonNegative, About("The backbone's rate, as a share of the head's.", "SHARE", v1=True)
+        NonNegative, About("The backbone's rate, as a share of the head's.", "SHARE")
     ] = 0.0
-    clip_norm: Annotated[Positive | None, About("The gradient's greatest length.", v1=True)] = None
-    augmentation: Annotated[Name | None, About("The view of training images.", v1=True)] = None
+    clip_norm: Annotated[Positive | None, About("The gradient's greatest length.")] = None
+    augmentation: Annotated[Name | None, About("The view of training images.")] = None
     select: Annotated[
         str | None,
         About(
             "Keep the checkpoint with the best label-free score, such as neighbor_agreement.",
             "SCORE",
-            v1=True,
         ),
     ] = None
 
@@ -281,11 +238,31 @@ class OutputSettings(Group, frozen=True):
     backend: Annotated[
         Annotated[Literal["tensorflow", "jax", "torch"], LOWER_CASE] | None,
         About(
-            "Default: KERAS_BACKEND, else the first installed one that can use the GPU, or any.",
-            "",
-            kept="always",
+            "Default: KERAS_BACKEND, else the first installed one that can use the GPU, or any.", ""
         ),
     ] = None
+
+
+def migrated(config: dict[str, Any]) -> dict[str, Any]:
+    """A stored `config.json` or `search.json` in today's form. Nothing else knows an older one."""
+    if "format_version" not in config:
+        return config
+    stages = config.get("stages") or {}
+    if "mcc-strong" in stages:  # `auto` had stages of MCC, and knew no unknown class
+        stages = {name: own for name, own in stages.items() if not name.startswith("mcc")}
+        config = config | {"closed_set": True}
+    trains_backbone = config.get("backbone_rate") or config.get("augmentation")
+    if config.get("method") in ("auto", "adapt") and not trains_backbone:  # it trained a head
+        stages = {name: own for name, own in stages.items() if name.startswith("finetune")}
+        config = {
+            k: v for k, v in config.items() if k not in (*StageSettings.about(), "joint_pass")
+        }
+    # A setting that is not stored has its default, as it had before it existed.
+    of_stage = {"optimizer": "sgd"}
+    groups = DataSettings(), MethodSettings(), ModelSettings()
+    defaults = {name: value for group in groups for name, value in group}
+    stages = {name: of_stage | own for name, own in stages.items()}
+    return defaults | (of_stage if "steps" in config else {}) | config | {"stages": stages}
 
 
 class Settings(
@@ -311,7 +288,7 @@ class Settings(
         if "parent_digest" in values:
             raise InputError(f"That run was made by `{values['method']}`. Repeat that command.")
         if "format_version" in values:
-            values = {"from_run": True, "precision": "float32"} | migrated(values)
+            values = {"from_run": True} | migrated(values)
         values = {k: v for k, v in values.items() if k not in RECORDS + DERIVED}
         super().__init__(**values)
 

@@ -12,14 +12,14 @@ from cases.catalogue import TABLES, Case, Listing
 from cases.study import Study, first_run
 from cases.summary import print_honesty, print_table
 
-from keras_vda.auto.backbone import FULL
-from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Config
-from keras_vda.data.names import UNKNOWN
+from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import images_of
+from keras_vda.networks.backbones import FULL
 from keras_vda.reporting.drift import FEWEST_IMAGES
 from keras_vda.runs.labelling import informative
 from keras_vda.runs.statistics import target_statistics
+from keras_vda.training.plan import AUTO
 
 CASES = TABLES["closed"] + TABLES["open"]
 LABELS, NEW_CLASS_LABELS, BATCHES = 30, 5, 20

@@ -19,12 +19,12 @@ from cases.study import Study, adapted, first_run
 from cases.summary import print_honesty, print_table
 from scipy.special import softmax
 
-from keras_vda.auto.backbone import FULL
 from keras_vda.auto.confidence import FITTED
 from keras_vda.auto.decision import decide
 from keras_vda.auto.labelling import Labeller
 from keras_vda.common import Config
 from keras_vda.files import write_json
+from keras_vda.networks.backbones import FULL
 
 NAMES = "names"
 KINDS_OF_NAMES = ("closed-set", "true names", "no names", "c0, c1, …", "shuffled")

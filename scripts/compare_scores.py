@@ -11,7 +11,7 @@ from keras_vda.common import Config
 from keras_vda.search.directory import ACCURACY_COLUMN
 from keras_vda.search.results import ENSV
 from keras_vda.selection import DEFAULT_SCORE, SCORES
-from keras_vda.selection.evidence import TELLING_DIFFERENCE
+from keras_vda.verdict import TELLING_DIFFERENCE
 from keras_vda_launcher.configs import read_space
 
 TASKS = ("A-W", "A-D", "D-A", "W-A", "D-W", "W-D")

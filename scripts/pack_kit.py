@@ -152,8 +152,8 @@ def add_weights(name: str, folder: Path) -> None:
 
 
 def add_dataset(name: str, data_dir: str | None, folder: Path) -> None:
-    from keras_vda.data.benchmark_files import BenchmarkFiles
-    from keras_vda.data.benchmarks import BENCHMARKS
+    from keras_vda.data.benchmarks.catalogue import BENCHMARKS
+    from keras_vda.data.benchmarks.files import BenchmarkFiles
     from keras_vda.errors import check_choice
     from keras_vda_launcher.locations import data_folder
 

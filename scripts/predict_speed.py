@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 
 import keras_vda as vda
-from keras_vda.data.domains import read_domain
+from keras_vda.data.labels.domains import read_domain
 from keras_vda.hardware import images_at_once
 
 LOAD = "import sys, keras; keras.saving.load_model(sys.argv[1])"

@@ -20,8 +20,8 @@ import numpy as np
 from speed.memory import peak_bytes
 
 if TYPE_CHECKING:
-    from keras_vda.data.domains import Domain
-    from keras_vda.data.features import FeatureCache
+    from keras_vda.data.cache.features import FeatureCache
+    from keras_vda.data.labels.domains import Domain
 
 MAX_BYTES = 4e9
 SHRINK = 10
@@ -45,7 +45,7 @@ def generated_domain(
     name: str, rows: int, centers: np.ndarray, cache: "FeatureCache", rng: np.random.Generator
 ) -> "Domain":
     """Files that do not exist, whose features are in the cache."""
-    from keras_vda.data.domains import Domain
+    from keras_vda.data.labels.domains import Domain
 
     labels, shift = np.arange(rows) % len(centers), rng.normal(0, 0.1, centers.shape[1])
     digests = [rng.bytes(32) for _ in range(rows)]
@@ -62,8 +62,9 @@ def measure(rows: int, options: argparse.Namespace) -> Measurement:
     import keras
 
     from keras_vda.data.tasks import Task
+    from keras_vda.runs.directory import RunDirectory
     from keras_vda.runs.experiment import Experiment
-    from keras_vda.runs.training import carry_out
+    from keras_vda.runs.training import complete
     from keras_vda.training.progress import Progress
     from keras_vda_launcher.settings import Settings
 
@@ -90,7 +91,7 @@ def measure(rows: int, options: argparse.Namespace) -> Measurement:
 
         started = time.process_time()
         experiment.task = Task([source], [target])
-        run = carry_out(experiment, experiment.plan, Path(folder, "run"))
+        run = complete(experiment, experiment.plan, RunDirectory(Path(folder, "run")))
         training, scoring = clock.trained - started, time.process_time() - clock.trained
     return Measurement(rows, training, scoring, peak_bytes(), run.metrics["target_accuracy"])
 

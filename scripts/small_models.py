@@ -17,8 +17,8 @@ from cases.catalogue import OFFICE, Case
 
 import keras_vda as vda
 from keras_vda.common import Array, Config
+from keras_vda.data.images.views import load_pixels
 from keras_vda.data.tasks import images_of
-from keras_vda.data.views import load_pixels
 from keras_vda.files import write_csv, write_json
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.export import FORMATS, export_run

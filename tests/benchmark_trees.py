@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from keras_vda.data.benchmarks import DOMAINNET, OFFICE_HOME, VISDA
+from keras_vda.data.benchmarks.catalogue import DOMAINNET, OFFICE_HOME, VISDA
 
 HOME_CLASSES = ["Alarm_Clock", "Backpack", "Fork", "TV", "Table"]
 VISDA_CLASSES = ["aeroplane", "bicycle", "train"]  # the last is also the name of a domain

@@ -1,4 +1,4 @@
-"""What each format version stored must open, unchanged, in this release.
+"""What each release stored must open, predict the same and resume, on every backend.
 
 The samples are written by the `store` below as it was in each release, taken from git.
 """
@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 
 import keras
@@ -17,7 +18,6 @@ from filelock import FileLock
 
 import keras_vda as vda
 from keras_vda.methods import METHODS
-from keras_vda.runs.directory import FORMAT_VERSION
 from tests.samples import (
     StopAt,
     blob_pairs,
@@ -30,62 +30,61 @@ from tests.samples import (
 )
 
 ROOT = Path(__file__).parents[1]
-RELEASES = {1: "3cdcc59a2eddb704344a7f963dad3194ffd17b75"}  # by format version
-FIRST_RELEASE = "71111708b06862884bde1a730dc4616d0d10bf8f"
-# One backend writes, so that the others also open what is not their own. torch compiles nothing.
-WRITER = "torch"
+FIRST, VERSION_1, LATEST = "7111170", "3cdcc59", "527e233"
+# What each release's `store` leaves out. The last two also had `auto`.
 WRITE = "import pathlib, tests.test_stored as t; t.store(pathlib.Path('samples').resolve())"
 WRITE_MORE = """
-import contextlib, os
+import contextlib, json, os
+from PIL import Image
+
+def killed(folder, out, stage, how=t.vda.train, **options):
+    with contextlib.suppress(KeyboardInterrupt):
+        t.train(folder, out, how, progress=t.StopAt(stage, 3), **options)
+
+folder = pathlib.Path("samples")
+killed(folder, "killed-search", "fixbi", t.vda.tune, trials=2)
+t.train(folder, "dann", method="dann")
 folder = pathlib.Path("samples/auto")
 t.write_domain(folder / "source"), t.write_domain(folder / "target", seed=1, haze=60)
 t.tiny_backbone().save(folder / "backbone.keras")
-for out, stop in {"finished": None, "early": "mcc-strong", "late": "auto"}.items():
-    with contextlib.suppress(KeyboardInterrupt):
-        t.train(folder, out, method="auto", progress=t.StopAt(stop, 3))
-
-from PIL import Image
-folder = t.shutil.copytree(folder, "samples/deep", ignore=lambda _, names: {
-    "finished", "early", "late"} & set(names))
-for file in pathlib.Path(folder).rglob("*.png"):
+deep = pathlib.Path(t.shutil.copytree(folder, "samples/deep"))
+t.train(folder, "finished", method="auto")
+killed(folder, "killed", "auto", method="auto")
+for file in deep.rglob("*.png"):
     Image.fromarray(t.np.asarray(Image.open(file).convert("L"), "uint16") * 128).save(file)
-t.train(pathlib.Path(folder), "finished", method="source-only")
+t.train(deep, "finished", method="source-only")
 t.shutil.copytree("cache/features", "samples/cache/features")
+os.chdir(folder)
+small = {"image_size": 16, "bottleneck": 4, "steps": 6, "batch_size": 4}
+t.vda.train("source", "target", method="auto", backbone="backbone.keras", seed=1, **small)
 """
 
-
-@pytest.fixture(
-    scope="session",
-    params=[
-        *range(1, FORMAT_VERSION + 1),
-        pytest.param(FIRST_RELEASE, marks=pytest.mark.slow),
-    ],
-    ids="v{!s:.7}".format,
+releases = pytest.mark.parametrize("release", [VERSION_1, LATEST])
+all_releases = pytest.mark.parametrize(
+    "release", [pytest.param(FIRST, marks=pytest.mark.slow), VERSION_1, LATEST]
 )
-def stored(request):
-    """The samples of one release, kept in pytest's cache."""
-    if request.param == FIRST_RELEASE:
-        return written_by(FIRST_RELEASE, WRITE, request)
-    return written_by(RELEASES[request.param], WRITE + WRITE_MORE, request)
 
 
 @pytest.fixture
-def version_1(request, tmp_path):
-    samples = written_by(RELEASES[1], WRITE + WRITE_MORE, request)
-    return shutil.copytree(samples, tmp_path / "samples")
+def stored(release, request, tmp_path):
+    """A copy of what `release` wrote on this backend, which pytest's cache keeps."""
+    return shutil.copytree(written_by(release, keras.backend.backend(), request), tmp_path / "s")
 
 
-def written_by(commit, program, request):
+def written_by(commit, backend, request):
     if not shutil.which("git") or subprocess.call(["git", "cat-file", "-e", commit], cwd=ROOT):
         pytest.skip("earlier releases come from the git history, which this copy lacks")
-    release = request.config.cache.mkdir(f"release-{commit}")
+    program = WRITE + WRITE_MORE * (commit != FIRST)
+    if backend != "torch":  # every backend loads torch's models, and compiling them all is slow
+        program = program.replace("t.store", "t.METHODS = ['mcc']; t.store")
+    release = request.config.cache.mkdir(f"{commit}-{backend}-{zlib.crc32(program.encode())}")
     with FileLock(release / "lock"):
         if not (release / "done").exists():
             shutil.rmtree(release / "samples", ignore_errors=True)
             archive = release / "source.zip"
             subprocess.run(["git", "archive", "-o", archive, commit], cwd=ROOT, check=True)
             shutil.unpack_archive(archive, release)
-            variables = os.environ | {"KERAS_BACKEND": WRITER, "KERAS_VDA_CACHE": "cache"}
+            variables = os.environ | {"KERAS_BACKEND": backend, "KERAS_VDA_CACHE": "cache"}
             subprocess.run([sys.executable, "-c", program], cwd=release, env=variables, check=True)
             (release / "done").touch()
     return release / "samples"
@@ -103,11 +102,11 @@ def trained_further(model):
     return model.predict(blobs(8)[0], verbose=0)
 
 
-@pytest.mark.once
-def test_saved_models_predict_and_train_on(stored):
-    files = sorted(stored.glob("models/*.keras"))
+@all_releases
+def test_saved_models_predict_and_train_on(release, request):
+    files = sorted(written_by(release, "torch", request).glob("models/*.keras"))
     assert {"mcc", "fixbi"} < {file.stem for file in files}
-    for file in files:
+    for file in files if keras.backend.backend() == "torch" else [files[0].with_stem("fixbi")]:
         model = keras.saving.load_model(file)
         found = {"now": model.predict(blobs(8)[0], verbose=0), "later": trained_further(model)}
         with np.load(file.with_suffix(".npz")) as expected:
@@ -115,56 +114,74 @@ def test_saved_models_predict_and_train_on(stored):
                 np.testing.assert_allclose(values, expected[when], atol=1e-5, err_msg=file.name)
 
 
-def test_a_finished_run_predicts_and_an_unfinished_one_goes_on(stored, tmp_path, no_report):
-    folder = shutil.copytree(stored, tmp_path / "samples")
-    runs = [vda.load_run(folder / "finished")]
-    if keras.backend.backend() == WRITER:
-        runs.append(train(folder, "unfinished"))
-        assert runs[1].metrics["resumed_from_step"] > 12
-    expected = [float(row["confidence"]) for row in read_csv(runs[0].directory.predictions)]
-    for run in runs:
-        found = [each.confidence for each in run.predict(folder / "target")]
-        np.testing.assert_allclose(found, expected, atol=1e-4)
+def assert_predicts_as(run, finished, target):
+    expected = [float(row["confidence"]) for row in read_csv(finished / "predictions.csv")]
+    np.testing.assert_allclose([p.confidence for p in run.predict(target)], expected, atol=1e-4)
 
 
-@pytest.mark.once
+@all_releases
+def test_a_killed_run_ends_as_the_finished_one_did(stored, no_report):
+    resumed = train(stored, "unfinished")
+    assert resumed.metrics["resumed_from_step"] > 12
+    for run in (vda.load_run(stored / "finished"), resumed):
+        assert_predicts_as(run, stored / "finished", stored / "target")
+
+
+@releases
 @pytest.mark.parametrize("kind", ["auto", "deep"])
-def test_a_run_predicts_what_it_did(kind, version_1):
-    finished = vda.load_run(version_1 / kind / "finished")
-    expected = [float(row["confidence"]) for row in read_csv(finished.directory.predictions)]
-    found = [each.confidence for each in finished.predict(version_1 / kind / "target")]
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+def test_a_run_of_any_backend_predicts_what_it_did(kind, release, request):
+    folder = written_by(release, "torch", request) / kind
+    assert_predicts_as(vda.load_run(folder / "finished"), folder / "finished", folder / "target")
+
+
+@releases
+def test_auto_goes_on_with_its_cached_features(stored, no_report):
+    folder = stored / "auto"
+    for out in ("finished", "killed"):
+        config = json.loads((folder / out / "config.json").read_bytes())
+        own = {key: config[key] for key in ("format_version", "method", "stages")}
+        run = train(folder, out, **own, cache_dir=stored / "cache")
+        assert run.predictions.label.tolist() == [p.label for p in run.predict(folder / "target")]
+    assert run.metrics["features_computed"] == 0 and not run.directory.checkpoints.exists()
+    assert_predicts_as(vda.load_run(folder / "finished"), folder / "finished", folder / "target")
+    new = vda.load_run(folder / "finished").adapt(folder / "target", out=folder / "adapted")
+    assert new.metrics["target_accuracy"] >= new.metrics["baseline_accuracy"]
 
 
 @pytest.mark.once
-def test_unfinished_auto_runs_go_on_with_their_cached_features(version_1, no_report):
-    if keras.backend.backend() == WRITER:
-        for out, has_steps in (("early", False), ("late", True)):
-            config = json.loads((version_1 / "auto" / out / "config.json").read_bytes())
-            own = {key: config[key] for key in ("format_version", "method", "stages")}
-            run = train(version_1 / "auto", out, **own, cache_dir=version_1 / "cache")
-            assert bool(run.metrics["resumed_from_step"]) == has_steps
-            assert run.metrics["features_computed"] == 0 and run.config["closed_set"]
+def test_a_command_without_out_finds_its_run(request, monkeypatch, tmp_path):
+    samples = written_by(LATEST, keras.backend.backend(), request) / "auto"
+    (earlier,) = shutil.copytree(samples / "runs", tmp_path / "runs").iterdir()
+    monkeypatch.chdir(tmp_path)
+    small = {"image_size": 16, "bottleneck": 4, "backbone": samples / "backbone.keras", "seed": 1}
+    assert vda.train(samples / "source", samples / "target", **small).path.name == earlier.name
 
 
 @pytest.mark.once
-def test_a_run_with_the_earlier_defaults_is_found_by_its_command(version_1, no_report):
-    earlier = {"select": None, "stages": {"dann": {"weight": 1, "select": None}}}
-    first = train(version_1, "dann", baseline="dann", **earlier)
-    assert train(version_1, "dann", baseline="dann").config == first.config
+@pytest.mark.parametrize("release", [LATEST])
+def test_a_run_with_the_earlier_defaults_is_found_by_its_command(stored, no_report):
+    (stored / "dann/metrics.json").unlink()
+    assert train(stored, "dann", method="dann").config["weight"] == 1
     with pytest.raises(vda.InputError, match="select: None there"):
-        train(version_1, "dann", baseline="dann", select="snd")
-    anew = train(version_1, "dann", baseline="dann", overwrite=True).config
-    assert (anew["select"], anew["stages"]["dann"]["weight"]) == ("neighbor_agreement", 0.2)
+        train(stored, "dann", method="dann", select="snd")
+    anew = train(stored, "dann", method="dann", overwrite=True).config
+    assert (anew["select"], anew["weight"]) == ("neighbor_agreement", 0.2)
 
 
-def test_a_search_predicts_and_takes_more_trials(stored, tmp_path, no_report):
-    folder = shutil.copytree(stored, tmp_path / "samples")
-    assert len(vda.load_run(folder / "search").predict(folder / "target")) == 6
-    if keras.backend.backend() == WRITER:
-        before = read_csv(folder / "search" / "trials.csv")
-        rows = train(folder, "search", vda.tune, trials=2).trials
-        assert [row["seconds"] for row in rows[:-1]] == [float(row["seconds"]) for row in before]
+@all_releases
+def test_a_search_predicts_and_takes_more_trials(stored, no_report):
+    assert_predicts_as(vda.load_run(stored / "search"), stored / "search/best", stored / "target")
+    before = read_csv(stored / "search" / "trials.csv")
+    rows = train(stored, "search", vda.tune, trials=2).trials
+    assert [row["seconds"] for row in rows[:-1]] == [float(row["seconds"]) for row in before]
+
+
+@releases
+def test_a_killed_search_goes_on_from_its_checkpoints(stored, no_report):
+    folder = stored / "killed-search" / "checkpoints"
+    before = {file.name for file in folder.glob("*.npz")}
+    assert len(train(stored, "killed-search", vda.tune, trials=1).trials) == 2
+    assert len(before) == 3 and {file.name for file in folder.glob("*.npz")} == before
 
 
 def store(folder):

@@ -1,1 +1,1 @@
-"""What `--method auto` concludes from features. Only `pipeline.py` trains or reads images."""
+"""`AutoClassifier` and its parts: arrays in, arrays out, and no Keras."""

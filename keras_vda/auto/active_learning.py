@@ -9,6 +9,8 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto.unknown import groups_of
 from keras_vda.common import Array
 
+POOL = 4000  # rows to choose among; the time grows with its square
+
 
 def most_informative(
     blocks: Sequence[Array], probabilities: Array, foreign: Array, count: int

@@ -11,7 +11,7 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.auto.shares import concentration
 from keras_vda.common import Array
-from keras_vda.selection.collapse import class_shares
+from keras_vda.data.labels.shares import class_shares
 
 COVERAGE = 0.8  # of the ranges, as `metrics.json` promises
 FITTED = resources.files("keras_vda.auto") / "calibration.json"

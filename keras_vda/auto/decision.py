@@ -5,13 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
+from keras_vda.auto.classifier import Classifier
 from keras_vda.auto.confidence import Calibration, evidence, least_gain, tempered
-from keras_vda.auto.few_labels import Given, Linear, corrected, source_only
+from keras_vda.auto.few_labels import Given, corrected, source_only, speaks_against
 from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.auto.problem import Problem
 from keras_vda.auto.unknown import groups_of, most_novel
 from keras_vda.common import Array
-from keras_vda.selection.collapse import class_shares
+from keras_vda.data.labels.shares import class_shares
 
 POOR = 0.7  # the estimate below which a run warns: about one error in three or more
 # Where the known classes are told apart less well than this, foreign ones hide among the errors.
@@ -32,7 +33,7 @@ class Decision(NamedTuple):
         least_gain: In accuracy over the unadapted model, as far as it can be sure.
         source_only: That model, unless there is an old one.
         unadapted_shares: Those of its classes.
-        has_shares: Whether the user stated any.
+        stated_shares: As the user gave them, if they did. NaN for a class that they left out.
         is_cautious: Whether several readings of the shares fit, and it kept near that model.
         disputed: The share of images that would be foreign, if it cannot tell whether any are.
         most_novel: Then, the rows of the group that is likeliest to be.
@@ -49,9 +50,9 @@ class Decision(NamedTuple):
     interval: tuple[float, float]
     share_intervals: Array
     least_gain: float
-    source_only: Linear
+    source_only: Classifier
     unadapted_shares: Array
-    has_shares: bool
+    stated_shares: Array | None
     closed_set: bool
     had_names: bool
     is_cautious: bool = False
@@ -63,6 +64,16 @@ class Decision(NamedTuple):
     @property
     def shares(self) -> Array:
         return class_shares(self.labels)
+
+    @property
+    def expected_shares(self) -> Array:
+        """What a collapse is measured against. Labels that are mostly wrong tell nothing of it."""
+        if self.estimate >= 0.5:
+            return self.shares
+        stated = np.nan * self.shares if self.stated_shares is None else self.stated_shares
+        return np.nan_to_num(
+            stated, nan=max(1 - np.nansum(stated), 0) / max(np.isnan(stated).sum(), 1)
+        )
 
     def present(self, num_classes: int) -> Array:
         """A flag for each source class that received an image."""
@@ -108,7 +119,7 @@ def decide(
         accuracies = posterior.accuracies(labelling.logits[:, :classes].argmax(axis=1))[plausible]
         low, high = float(accuracies.min(initial=low)), float(accuracies.max(initial=high))
     is_judged = calibration.errors is not None and not (disputed and labelling.foreign.any())
-    last = problem.target[:, problem.blocks[-1]]
+    last = problem.target[:, problem.scaling.blocks[-1]]
     return Decision(
         # Only half of the doubt: the classifier would not keep to the classes of flatter labels.
         tempered(labelling.logits, (1 + chances) / 2).astype("float32"),
@@ -119,9 +130,9 @@ def decide(
         (low * (1 - (disputed or 0)), high),  # if the choice was wrong, so are all those images
         shares,
         least_gain(labeller.unadapted, labelling, chances) if is_judged else 0.0,
-        source_only(labeller, given),
+        Classifier(problem.scaling, source_only(labeller, given)),
         class_shares(labeller.unadapted),
-        problem.stated_shares is not None,
+        problem.stated_shares,
         closed_set,
         problem.names is not None,
         labelling.is_cautious,
@@ -142,18 +153,15 @@ def _with_labels(
             return labeller.unadapted
         return source_only(labeller, labels).logits(labeller.problem.target)
 
-    before = given.cross_validated(unadapted)
-    after = given.cross_validated(lambda labels: corrected(labeller, starts, labels).logits)
+    checked = given.checked(unadapted, lambda labels: corrected(labeller, starts, labels).logits)
     labelling = corrected(labeller, starts, given)
-    if is_worse := (after == given.labels).sum() < (before == given.labels).sum():
+    if is_worse := speaks_against(checked):
         labelling = given.imposed(labelling, unadapted(given))
-    return labelling, np.stack([given.labels, before, after]), bool(is_worse)
+    return labelling, checked, is_worse
 
 
-def revised(
-    first: Decision, calibration: Calibration, given: Given | None, problem: Problem
-) -> Decision:
-    """`first`, with a second opinion from features that have learnt its labels.
+def revised(first: Decision, second: Decision) -> Decision:
+    """`first`, with a second opinion on its known rows from features that have learnt its labels.
 
     Those look surer than they are, so they only share in the labels and in the estimate. What is
     foreign stays as it was.
@@ -161,8 +169,6 @@ def revised(
     if first.is_unadapted:
         return first
     known = ~first.foreign
-    own = problem._replace(target=problem.target[known])
-    second = decide(own, calibration, True, given and given.among(known))
     labels, classes = first.labels.copy(), second.labels.shape[1]
     product = labels[known, :classes] * second.labels
     mass = labels[known, :classes].sum(axis=1, keepdims=True)

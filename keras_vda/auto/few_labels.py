@@ -8,21 +8,12 @@ from scipy.special import softmax
 from sklearn.linear_model import Ridge
 
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
+from keras_vda.auto.classifier import Linear
 from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.auto.self_training import self_train
 from keras_vda.common import Array
 
 FOLDS = 10
-
-
-class Linear(NamedTuple):
-    """A classifier of a `Problem`'s features."""
-
-    weights: Array
-    bias: Array
-
-    def logits(self, features: Array) -> Array:
-        return features @ self.weights + self.bias
 
 
 class Given(NamedTuple):
@@ -36,11 +27,10 @@ class Given(NamedTuple):
     labels: Array
     num_classes: int
 
-    def among(self, kept: Array) -> "Given | None":
-        """Those of the flagged rows, as rows of those alone."""
-        own = kept[self.rows]
-        rows = np.cumsum(kept)[self.rows[own]] - 1
-        return Given(rows, self.labels[own], self.num_classes) if own.any() else None
+    @property
+    def width(self) -> int:
+        """Of the logits that can answer all of them."""
+        return self.num_classes + (self.num_classes in self.labels)
 
     def agreement(self, labelling: Labelling) -> int:
         """How many it has right. Without labels, a new class can only be called foreign."""
@@ -54,6 +44,12 @@ class Given(NamedTuple):
             others = self._replace(rows=self.rows[folds != fold], labels=self.labels[folds != fold])
             classes[folds == fold] = logits(others)[self.rows[folds == fold]].argmax(axis=1)
         return classes
+
+    def checked(
+        self, before: Callable[["Given"], Array], after: Callable[["Given"], Array]
+    ) -> Array:
+        """Its labels, and the cross-validated classes of an unadapted and an adapted model."""
+        return np.stack([self.labels, *map(self.cross_validated, (before, after))])
 
     def imposed(self, labelling: Labelling, logits: Array) -> Labelling:
         """With these logits, but for its own rows, which get their labels."""
@@ -72,12 +68,18 @@ class Given(NamedTuple):
         return ridge.fit(features[self.rows], wanted - logits[self.rows]).coef_.T
 
 
+def speaks_against(checked: Array) -> bool:
+    """Whether the unadapted model gets more of the labels right."""
+    labels, before, after = checked
+    return bool((after == labels).sum() < (before == labels).sum())
+
+
 def source_only(labeller: Labeller, given: Given | None) -> Linear:
     """The best classifier that the labels and the names give without any unlabelled image."""
     weights, target = labeller.weights, labeller.problem.target
     if not given:
         return Linear(weights, np.zeros(weights.shape[1]))
-    old, width = weights.shape[1], given.num_classes + (given.num_classes in given.labels)
+    old, width = weights.shape[1], given.width
     weights, bias = _widened(weights, width, 0), -LOGIT_SCALE / old * (np.arange(width) >= old)
     return Linear(weights + given.correction(target, target @ weights + bias), bias)
 

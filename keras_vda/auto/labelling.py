@@ -12,7 +12,7 @@ from keras_vda.auto.self_training import LeaveOneOut, self_train
 from keras_vda.auto.shares import Mixture, Posterior
 from keras_vda.auto.unknown import novelty, voted
 from keras_vda.common import Array
-from keras_vda.selection.collapse import class_shares
+from keras_vda.data.labels.shares import class_shares
 
 # Labels are too risky if the hypotheses under which they lose so much have so much weight.
 LOSS, RISK = 0.05, 0.25

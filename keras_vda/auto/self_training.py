@@ -65,12 +65,13 @@ def self_train(
         # But the more the labels gather beyond the shares, the less reason there is to spread them.
         concentration = len(shares) * shares @ shares
         pull = PULL * top * concentration / max(1, (found @ found) / (shares @ shares)) ** 2
-        bias = _pulled(logits, bias, shares, pull / (shares + 0.02 / len(shares)))
+        bias = pulled(logits, bias, shares, pull)
     return logits + bias
 
 
-def _pulled(logits: Array, bias: Array, shares: Array, pull: Array, steps: int = 5) -> Array:
-    """Newton's steps towards the bias that is `pull` times what each class lacks of its share."""
+def pulled(logits: Array, bias: Array, shares: Array, strength: float, steps: int = 5) -> Array:
+    """Newton's steps towards a bias of `strength` times the part of its share that each lacks."""
+    pull = strength / (shares + 0.02 / len(shares))
     for _ in range(steps):
         found = softmax(logits + bias, axis=1).mean(axis=0)
         slope = (found * (1 - found)).clip(shares.clip(max=1 / len(shares)) / 4) / 1.5

@@ -8,16 +8,17 @@ from sklearn.utils.extmath import randomized_svd
 
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.auto.problem import class_means, logits_of
-from keras_vda.common import Array
+from keras_vda.common import MAX_ROWS, Array
 
+DRAWS = 200  # for each class; with fewer, the result varies with the seed
 COMPONENTS = 256  # of the covariance; the rest is taken for noise, as in probabilistic PCA
 
 
 class ClassStatistics(NamedTuple):
-    """Of a backbone's features. All classes share one covariance.
+    """Of the source's features. All classes share one covariance.
 
     Attributes:
-        classes: The places, among the run's, of those that had an image.
+        classes: The places, among a model's, of those that had a row.
         axes: The covariance's principal axes, each as long as its standard deviation.
         noise: The standard deviation of each feature beyond those.
         embeddings: Of the classes' names, if the backbone has an image-text model.
@@ -35,13 +36,13 @@ class ClassStatistics(NamedTuple):
 
     @classmethod
     def of(cls, features: Array, labels: Array) -> Self:
-        classes, labels = np.unique(labels, return_inverse=True)
+        classes, labels, counts = np.unique(labels, return_inverse=True, return_counts=True)
         means = class_means(features, labels)
         residuals = (features - means[labels]) / np.sqrt(len(labels), dtype="float32")
         _, deviations, axes = randomized_svd(residuals, COMPONENTS, n_iter=2, random_state=0)
         axes *= deviations[:, None]
         rest = (residuals**2).sum(axis=0) - (axes**2).sum(axis=0)
-        return cls(classes, means, axes, np.sqrt(rest.clip(0)))
+        return cls(classes, means, axes, np.sqrt(rest.clip(0)), counts=counts)
 
     @classmethod
     def implied(cls, features: Array, probabilities: Array) -> Self:
@@ -75,8 +76,9 @@ class ClassStatistics(NamedTuple):
             counts=None if self.counts is None else np.r_[self.counts, np.bincount(places)][order],
         )
 
-    def sample(self, each: int, seed: int) -> tuple[Array, Array]:
-        """Features and labels of so many images a class. In opposite pairs, to keep the means."""
+    def sample(self, seed: int, each: int | None = None) -> tuple[Array, Array]:
+        """Rows and their labels, so many a class. In opposite pairs, to keep the means."""
+        each = each or max(min(DRAWS, MAX_ROWS // len(self.classes)), 2)
         rng, count = np.random.default_rng(seed), len(self.classes) * (each // 2)
         half = rng.standard_normal((count, len(self.axes)), "float32") @ self.axes
         half += rng.standard_normal(half.shape, "float32") * self.noise

@@ -15,8 +15,7 @@ from keras_vda.auto.graph import NEIGHBORS, Graph
 from keras_vda.auto.problem import Problem, class_means
 from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.auto.shares import concentration
-from keras_vda.common import Array
-from keras_vda.data.rows import evenly_spaced
+from keras_vda.common import Array, evenly_spaced
 
 # All three were chosen on the study's cases.
 LEAST_SPREAD = 0.15  # so that a target of near copies does not magnify its every difference
@@ -37,7 +36,7 @@ def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Ar
         labels: Of the images, if none is foreign.
         noise: The standard deviation of a logit within a source class.
     """
-    centered, last = problem.target - problem.target.mean(axis=0), problem.blocks[-1]
+    centered, last = problem.target - problem.target.mean(axis=0), problem.scaling.blocks[-1]
     shares = np.bincount(labels, minlength=problem.num_classes) / len(labels)
     graph, target = Graph(centered), centered + shares @ problem.centers
 

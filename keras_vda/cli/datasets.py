@@ -1,7 +1,7 @@
 """`keras-vda datasets`"""
 
-from keras_vda.data.benchmark_files import BenchmarkFiles
-from keras_vda.data.benchmarks import BENCHMARKS, find_benchmark
+from keras_vda.data.benchmarks.catalogue import BENCHMARKS, find_benchmark
+from keras_vda.data.benchmarks.files import BenchmarkFiles
 from keras_vda.errors import InputError
 from keras_vda.training.progress import ConsoleProgress
 from keras_vda_launcher.locations import data_folder

@@ -4,7 +4,7 @@ import warnings
 
 import keras
 
-from keras_vda.data.digits import handwritten_digits, printed_digits
+from keras_vda.data.benchmarks.digits import handwritten_digits, printed_digits
 from keras_vda.hardware import device_name, unused_gpu
 from keras_vda.training.digits import adapt_digits
 

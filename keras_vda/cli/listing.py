@@ -1,7 +1,6 @@
 """`keras-vda list`"""
 
-from keras_vda.auto.pipeline import AUTO, AUTO_STAGES
-from keras_vda.data.benchmarks import BENCHMARKS
+from keras_vda.data.benchmarks.catalogue import BENCHMARKS
 from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
 from keras_vda.methods.regularizers import REGULARIZERS
@@ -9,12 +8,13 @@ from keras_vda.networks import BACKBONES
 from keras_vda.selection import SCORES
 from keras_vda.studies.figures import FIGURES
 from keras_vda.studies.variants import SETS
+from keras_vda.training.plan import AUTO
 from keras_vda_launcher.settings import ModelSettings, StageSettings
 
 
 def main() -> None:
     print("Methods (--method), with their own settings (--set):")
-    print(f"  {AUTO:<14}the default; its stages are {', '.join(s.name for s in AUTO_STAGES)}")
+    print(f"  {AUTO:<14}the default")
     for name in METHODS:
         print(f"  {name:<14}{', '.join(method_arguments(name))}")
     print("\nRegularizers (as in --method cdan+mcc), with their settings:")

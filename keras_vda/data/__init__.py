@@ -1,1 +1,1 @@
-"""Domains, benchmarks, paired batches, image views and the feature cache."""
+"""From what a user has to a `Task` for a run, or to batches for `fit`."""

@@ -16,13 +16,13 @@ import numpy as np
 from PIL import Image
 
 from keras_vda.common import Array
-from keras_vda.data.domains import Domain, read_domain
-from keras_vda.data.finding import archive_of
-from keras_vda.data.manifests import NO_HINTS, Hints
-from keras_vda.data.opening import has_weights, open_rows
-from keras_vda.data.ordering import Names, own_classes
-from keras_vda.data.rows import Row, Stream, rows_at
-from keras_vda.data.scales import sample_type
+from keras_vda.data.feeding.opening import has_weights, open_rows
+from keras_vda.data.feeding.ordering import Names, own_classes
+from keras_vda.data.feeding.rows import Row, Stream, rows_at
+from keras_vda.data.images.scales import sample_type
+from keras_vda.data.labels.domains import Domain, read_domain
+from keras_vda.data.labels.finding import archive_of
+from keras_vda.data.labels.manifests import NO_HINTS, Hints
 from keras_vda.data.tfds import TFDS_PREFIX, read_tfds
 from keras_vda.errors import InputError
 from keras_vda.files import write_atomically

@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_vda.common import Array, Config
-from keras_vda.data import diagnosis, target_labels
-from keras_vda.data.descriptions import read_descriptions
-from keras_vda.data.domains import UNLABELLED, Domain, class_names_of, why_unlabelled
-from keras_vda.data.images import ImagePath
-from keras_vda.data.matching import by_number, class_numbers_of, matched
-from keras_vda.data.names import UNKNOWN, class_key, with_unknown
-from keras_vda.data.shares import class_shares_of
+from keras_vda.common import UNLABELLED, Array, Config, sample_with
+from keras_vda.data.images.reading import ImagePath
+from keras_vda.data.labels import diagnosis, target_labels
+from keras_vda.data.labels.descriptions import read_descriptions
+from keras_vda.data.labels.domains import Domain, class_names_of, why_unlabelled
+from keras_vda.data.labels.matching import by_number, class_numbers_of, matched
+from keras_vda.data.labels.names import UNKNOWN, class_key, with_unknown
+from keras_vda.data.labels.shares import class_shares_of
 from keras_vda.errors import InputError, abridged
 
 LABELLED_SHARE = 1 / 3  # of the labelled images that training draws, for those of the target
@@ -61,6 +61,13 @@ class TrainingData:
     stated_shares: Array | None = None
     held_out: Images = field(default_factory=lambda: Images([], []))
     held_out_labels: Array = field(default_factory=lambda: np.empty(0, "int32"))
+
+    @cached_property
+    def examined(self) -> Images:
+        """The target images that `auto` decides about: all that its estimator would take."""
+        labelled = set(self.labelled.digests)
+        rows = np.flatnonzero([digest in labelled for digest in self.target.digests])
+        return self.target.take(sample_with(rows, len(self.target)))
 
     def with_labelled_in_source(self) -> "TrainingData":
         """They are repeated so as not to be swamped, though none outweighs a source class."""

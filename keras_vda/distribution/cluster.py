@@ -17,7 +17,7 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data.sides import Share
+from keras_vda.data.feeding.sides import Share
 from keras_vda.distribution.engines import Engine, open_engine
 from keras_vda.errors import InputError
 

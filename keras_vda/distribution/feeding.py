@@ -6,7 +6,7 @@ from typing import Any
 
 import keras
 
-from keras_vda.data.sides import WHOLE, Share
+from keras_vda.data.feeding.sides import WHOLE, Share
 from keras_vda.errors import InputError
 from keras_vda_launcher.cluster import by_torchrun
 

@@ -5,8 +5,9 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.losses.base import LossLayer
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -4,9 +4,10 @@ from typing import Any
 
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import InputError, check_positive, check_switch
 from keras_vda.losses.base import LossLayer
+from keras_vda.saving import serializable
 
 ENTROPY_EPSILON = 1e-5  # as in the authors' code
 

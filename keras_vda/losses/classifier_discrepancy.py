@@ -2,8 +2,9 @@
 
 from keras import ops
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.losses.base import LossLayer
+from keras_vda.saving import serializable
 
 EPSILON = 1e-6  # as in TLlib
 

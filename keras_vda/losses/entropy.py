@@ -4,9 +4,10 @@ from typing import Any
 
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import check_positive
 from keras_vda.losses.base import LossLayer
+from keras_vda.saving import serializable
 
 
 @serializable

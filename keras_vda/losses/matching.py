@@ -4,10 +4,11 @@ from typing import Any
 
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import check_choice
 from keras_vda.losses.base import AVERAGES, LossLayer, confidence, cross_entropy, selected_mean
 from keras_vda.losses.threshold import AdaptiveThreshold
+from keras_vda.saving import serializable
 
 
 @serializable

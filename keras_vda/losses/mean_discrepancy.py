@@ -4,9 +4,10 @@ from typing import Any
 
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import check_choice
 from keras_vda.losses.base import LossLayer
+from keras_vda.saving import serializable
 
 BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # times the batch's mean squared distance
 PREDICTION_VARIANCE = 0.92**2

@@ -5,10 +5,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import check_choice, check_positive
 from keras_vda.losses.base import AVERAGES, LossLayer, confidence, label_distribution, selected_mean
 from keras_vda.losses.threshold import AdaptiveThreshold
+from keras_vda.saving import serializable
 
 EXCLUDED_LOGIT = -1e30  # finite, so that no gradient meets 0 × ∞
 

@@ -3,8 +3,9 @@
 import keras
 from keras import ops
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.losses.base import LossLayer
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -4,11 +4,11 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import serializable
 from keras_vda.errors import check_number
 from keras_vda.losses import AdaptiveFeatureNorm
 from keras_vda.methods.base import Method
 from keras_vda.methods.terms import Batch, Terms
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -9,8 +9,8 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
-from keras_vda.data.plain import is_pair, source_of
+from keras_vda.common import Config, Tensor
+from keras_vda.data.feeding.plain import is_pair, source_of
 from keras_vda.distribution.replicas import divided_pass, replica_count
 from keras_vda.errors import InputError, check_switch
 from keras_vda.losses.base import cross_entropy, label_distribution, log_odds, safe_log
@@ -24,6 +24,7 @@ from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.readout import Readout
 from keras_vda.networks.signature import symbolic_rows
 from keras_vda.networks.surgery import policies_within
+from keras_vda.saving import serializable
 
 
 class _TermMeans:

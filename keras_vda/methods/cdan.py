@@ -5,12 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.errors import check_switch
 from keras_vda.losses import MultilinearMap
 from keras_vda.losses.class_confusion import log_certainty
 from keras_vda.methods.dann import DANN
 from keras_vda.methods.terms import Batch, Outputs
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -4,11 +4,12 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.errors import check_number
 from keras_vda.losses import MaximumMeanDiscrepancy
 from keras_vda.methods.base import Method
 from keras_vda.methods.terms import Batch, Outputs, Terms
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -5,13 +5,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.errors import check_count, check_number
 from keras_vda.losses import DomainAdversarial
 from keras_vda.methods.base import Method
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
 from keras_vda.methods.terms import Batch, Outputs, Terms
 from keras_vda.networks import build_discriminator
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -8,9 +8,9 @@ import keras
 import numpy as np
 
 from keras_vda.common import Config
-from keras_vda.data.endless import endless
-from keras_vda.data.pairing import PairedBatch, Pairs
-from keras_vda.data.sides import Share
+from keras_vda.data.feeding.endless import endless
+from keras_vda.data.feeding.pairing import PairedBatch, Pairs
+from keras_vda.data.feeding.sides import Share
 from keras_vda.errors import InputError, check_number
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from keras import layers, ops
 
 from keras_vda import losses
-from keras_vda.common import Tensor, serializable
-from keras_vda.data.plain import source_of
+from keras_vda.common import Tensor
+from keras_vda.data.feeding.plain import source_of
 from keras_vda.distribution.replicas import divided_pass
 from keras_vda.errors import InputError, check_choice, check_count, check_number
 from keras_vda.losses.base import confidence
@@ -25,6 +25,7 @@ from keras_vda.networks.graph import layers_of_kind
 from keras_vda.networks.readout import Readout
 from keras_vda.networks.signature import declared_inputs
 from keras_vda.networks.surgery import clone
+from keras_vda.saving import serializable
 
 # Where the paper and its released ("official") code disagree.
 PRESETS = {

@@ -4,9 +4,10 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.methods.dan import DAN
 from keras_vda.methods.terms import Outputs
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -5,12 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.errors import InputError, check_count, check_number
 from keras_vda.losses import ClassBalance, ClassifierDiscrepancy
 from keras_vda.methods.base import Method
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
 from keras_vda.networks.heads import build_rival
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -5,13 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import serializable
 from keras_vda.errors import check_count, check_number
 from keras_vda.losses import GradientReversal, MarginDisparity
 from keras_vda.methods.base import Method
 from keras_vda.methods.dann import warm_start
 from keras_vda.methods.terms import Batch, Terms
 from keras_vda.networks.heads import build_rival
+from keras_vda.saving import serializable
 
 
 @serializable

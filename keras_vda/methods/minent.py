@@ -4,10 +4,10 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import serializable
 from keras_vda.methods.base import Method
 from keras_vda.methods.regularizers import Entropy
 from keras_vda.methods.terms import Batch, Terms
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -4,11 +4,12 @@ from typing import Any
 
 import keras
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.errors import check_number
 from keras_vda.losses import CentroidAlignment
 from keras_vda.methods.dann import DANN
 from keras_vda.methods.terms import Batch, Outputs
+from keras_vda.saving import serializable
 
 
 @serializable

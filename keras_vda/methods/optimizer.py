@@ -7,8 +7,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.distribution.replicas import evenly_shared, replica_count
+from keras_vda.saving import serializable
 
 
 @serializable

@@ -5,12 +5,13 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_vda.common import Tensor, serializable
+from keras_vda.common import Tensor
 from keras_vda.errors import check_count
 from keras_vda.losses import ClassWeights
 from keras_vda.losses.base import label_distribution
 from keras_vda.methods.dann import DANN
 from keras_vda.methods.terms import Batch, Terms
+from keras_vda.saving import serializable
 
 
 @serializable

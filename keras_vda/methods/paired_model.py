@@ -12,10 +12,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from keras_vda.data.arrays import is_text, to_array
-from keras_vda.data.ordering import Names, columns_of
-from keras_vda.data.pairing import Pairs
-from keras_vda.data.plain import in_order, is_pair
+from keras_vda.data.feeding.arrays import is_text, to_array
+from keras_vda.data.feeding.ordering import Names, columns_of
+from keras_vda.data.feeding.pairing import Pairs
+from keras_vda.data.feeding.plain import in_order, is_pair
 from keras_vda.distribution.feeding import distributed_input, is_distributed
 from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError

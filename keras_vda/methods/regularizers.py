@@ -4,10 +4,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from keras_vda import losses
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.errors import check_choice, check_number
 from keras_vda.losses.base import LossLayer
 from keras_vda.methods.terms import Outputs
+from keras_vda.saving import serializable
 
 
 class Regularizer(LossLayer):

@@ -1,8 +1,8 @@
 """The baseline that does not adapt."""
 
-from keras_vda.common import serializable
 from keras_vda.methods.base import Method
 from keras_vda.methods.terms import Batch, Terms
+from keras_vda.saving import serializable
 
 
 @serializable

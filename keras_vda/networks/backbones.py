@@ -38,6 +38,7 @@ BACKBONES = {
     "siglip2-base": "hf://google/siglip2-base-patch16-224",
 }
 WITH_PATCHES, IMAGE_TEXT, MOBILE = "dinov2-small-patches", "siglip2-base", "mobilenetv2"
+FULL, QUICK = f"dinov2-small+{IMAGE_TEXT}", WITH_PATCHES  # for `auto`: its default, and a cheap one
 PATCH_STAGE = "stage9"  # of 12; it still knows what is where, which tells digits and symbols apart
 LOW_RESOLUTION, LOW_SIDE = "resnet18-lowres", 75  # pixels, roughly
 JOINED = "joined_features"

@@ -5,12 +5,13 @@ from typing import Any, Self
 
 import keras
 
-from keras_vda.common import Config, Tensor, serializable
+from keras_vda.common import Config, Tensor
 from keras_vda.networks.backbones import load_backbone
 from keras_vda.networks.graph import new_inputs
 from keras_vda.networks.heads import build_head
 from keras_vda.networks.positions import freeze_unsaved_weights
 from keras_vda.networks.surgery import feature_tap
+from keras_vda.saving import serializable
 
 
 @serializable

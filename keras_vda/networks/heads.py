@@ -7,7 +7,7 @@ from keras import initializers, layers
 
 from keras_vda.errors import check_choice, check_count
 
-HEAD_STYLES = ("tllib", "official")
+HEAD_STYLES = ("tllib", "official", "linear")
 
 
 def build_head(
@@ -15,12 +15,15 @@ def build_head(
 ) -> keras.Sequential:
     """Dense → batch norm → ReLU → Dense, from pooled features to logits.
 
-    The `"official"` style is the MCC authors': no ReLU, and logits that start near zero.
+    The `"official"` style is the MCC authors': no ReLU, and logits that start near zero. The
+    `"linear"` one is `auto`'s: one Dense layer on features of unit length.
     """
     check_count("num_classes", num_classes, low=2)
     check_count("bottleneck", bottleneck)
     check_choice("head style", style, HEAD_STYLES)
-    if style == "official":
+    if style == "linear":
+        stack = [layers.UnitNormalization(), layers.Dense(num_classes)]
+    elif style == "official":
         stack = [
             layers.Dense(bottleneck, kernel_initializer="glorot_normal"),
             batch_norm(gamma_initializer=initializers.RandomNormal(stddev=0.005)),
@@ -34,6 +37,10 @@ def build_head(
             _dense(num_classes, bottleneck),
         ]
     return keras.Sequential([keras.Input((num_features,)), *stack], name="head")
+
+
+def is_linear(head: keras.Model) -> bool:
+    return isinstance(head.layers[0], layers.UnitNormalization)
 
 
 def build_discriminator(width: int = 1024, dropout: bool = False) -> keras.Sequential:

@@ -9,15 +9,15 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from keras_vda.data.finding import bases_of, is_file
-from keras_vda.data.images import ImagePath
-from keras_vda.data.names import UNKNOWN, class_key
-from keras_vda.data.tables import read_rows, read_text
-from keras_vda.data.threads import in_threads
+from keras_vda.data.images.reading import ImagePath
+from keras_vda.data.labels.finding import bases_of, is_file
+from keras_vda.data.labels.names import UNKNOWN, class_key
+from keras_vda.data.labels.tables import read_rows, read_text
 from keras_vda.errors import InputError
 from keras_vda.files import Written, print_csv, write_atomically
 from keras_vda.reporting.templates import render
 from keras_vda.reporting.thumbnails import thumbnail
+from keras_vda.threads import in_threads
 
 TABLE, PAGE = "labels.csv", "label.html"
 HEADER = ["path", "label"]

@@ -1,38 +1,18 @@
 """Accuracy in its several forms. All figures are in percent."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from keras_vda.common import Array, Config
-from keras_vda.data.domains import UNLABELLED
-from keras_vda.data.names import UNKNOWN, with_unknown
+from keras_vda.common import UNLABELLED, Array, Config
+from keras_vda.data.labels.names import UNKNOWN, with_unknown
 from keras_vda.data.tasks import Task
-
-Z_95 = 1.96
-
-
-class Gain(NamedTuple):
-    """How one classifier compares with another on the same labelled images."""
-
-    images: int
-    mended: int
-    broken: int
-    points: float
-    low: float  # of the 95 % interval for new images like these
-    high: float
+from keras_vda.verdict import balanced_accuracy
 
 
 def accuracy(labels: Array, predicted: Array) -> float | None:
     known = labels != UNLABELLED
     return round(100 * float((labels == predicted)[known].mean()), 4) if known.any() else None
-
-
-def balanced_accuracy(labels: Array, predicted: Array) -> float:
-    """The mean of the classes' accuracies. Some label must be known."""
-    present = np.unique(labels[labels != UNLABELLED])
-    return round(100 * float(np.mean([(predicted[labels == y] == y).mean() for y in present])), 4)
 
 
 def wilson_interval(correct: int, images: int) -> list[float]:
@@ -107,14 +87,3 @@ def commonest_confusions(
     worst = np.unravel_index(np.argsort(-errors, axis=None, kind="stable")[:limit], errors.shape)
     cells = zip(*worst, strict=True)
     return [(class_names[i], class_names[j], int(errors[i, j])) for i, j in cells if errors[i, j]]
-
-
-def paired_gain(labels: Array, before: Array, after: Array) -> Gain:
-    """The interval is Agresti and Min's (2005): Wald's, with half an image added to each cell."""
-    known = labels != UNLABELLED
-    was_right, is_right = (labels == before)[known], (labels == after)[known]
-    mended, broken = int((is_right & ~was_right).sum()), int((was_right & ~is_right).sum())
-    images, net = int(known.sum()), mended - broken
-    margin = Z_95 * np.sqrt(mended + broken + 1 - net**2 / (images + 2))
-    low, high = np.clip(100 * (net + np.array([-margin, margin])) / (images + 2), -100, 100)
-    return Gain(images, mended, broken, 100 * net / images, float(low), float(high))

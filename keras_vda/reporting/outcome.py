@@ -6,31 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from keras_vda.auto.decision import Decision
-from keras_vda.auto.explanation import explanation
-from keras_vda.auto.pipeline import examined
-from keras_vda.common import Array, Config
-from keras_vda.data.domains import UNLABELLED
-from keras_vda.data.names import UNKNOWN
+from keras_vda.auto.explanation import COMMAND, explanation, how_to_be_sure, remedy, verdict_of
+from keras_vda.common import UNLABELLED, Array, Config
+from keras_vda.data.labels.names import UNKNOWN
+from keras_vda.data.labels.shares import class_shares
 from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.reporting import diagnostics
-from keras_vda.reporting.metrics import (
-    accuracy,
-    balanced_accuracy,
-    classification_figures,
-    h_score,
-    task_accuracy,
-)
-from keras_vda.reporting.verdict import by_cross_validation, by_labels, verdict
+from keras_vda.reporting.metrics import accuracy, classification_figures, h_score, task_accuracy
 from keras_vda.selection import DEFAULT_SCORE, SCORES
-from keras_vda.selection.collapse import (
-    DISQUALIFIED,
-    class_shares,
-    effective_classes,
-    has_collapsed,
-    is_narrower,
-)
-from keras_vda.selection.evidence import TELLING_DIFFERENCE
+from keras_vda.selection.collapse import DISQUALIFIED, collapse_in, effective_classes, is_narrower
 from keras_vda.training.plan import REFERENCE
+from keras_vda.verdict import (
+    balanced_accuracy,
+    by_labels,
+    verdict,
+    without_labels,
+)
 
 
 class Snapshot(NamedTuple):
@@ -74,6 +65,7 @@ class Outcome:
         self.starting, self.history, self.decision = starting, history, decision
         self.shares, self.compared_with = shares, compared_with
         self.prefix = "source_only_" if compared_with == REFERENCE else "baseline_"
+        self.terms = COMMAND._replace(old=compared_with)
         self.labels = task.labels(task.targets)
         self.names = task.target_names
         self.paths = [path for domain in task.targets for path in domain.scaled_paths]
@@ -146,11 +138,11 @@ class Outcome:
     def _scored_rows(self, rows: Array) -> list[int]:
         """Where these of the images that `auto` examined are among those that are scored."""
         row_of = {digest: row for row, digest in enumerate(images_of(self.task.targets).digests)}
-        digests = examined(self.task.training_data).take(rows).digests
+        digests = self.task.training_data.examined.take(rows).digests
         return [row_of[digest] for digest in digests if digest in row_of]
 
     def _auto(self, decision: Decision) -> Config:
-        names, labels = self.task.class_names, self._labels_of(examined(self.task.training_data))
+        names, labels = self.task.class_names, self._labels_of(self.task.training_data.examined)
         shares, ranges = decision.shares.round(4), decision.share_intervals.T.round(4)
         return {
             "text": explanation(decision, names),
@@ -221,21 +213,8 @@ class Outcome:
         return {name: round(value, 4) for name, value in found.items()}
 
     def _collapse(self) -> str | None:
-        shares = self.shares
-        if self.decision:
-            # The shares are then its own labels'. If those are mostly wrong, they tell nothing.
-            stated = self.task.training_data.stated_shares
-            stated = np.full(len(self.outputs), np.nan) if stated is None else stated
-            rest = max(1 - np.nansum(stated), 0) / max(np.isnan(stated).sum(), 1)
-            usual = np.nan_to_num(stated, nan=rest)
-            shares = usual if self.decision.estimate < 0.5 else self.decision.shares
-        if not has_collapsed(self.after, shares):
-            return None
-        found = class_shares(self.after)
-        if found.max() > 0.5:
-            name = self.outputs[found.argmax()]
-            return f"{found.max():.0%} of the target images are classified as {name}"
-        return f"the predictions keep to about {effective_classes(found):.0f} classes"
+        shares = self.decision.expected_shares if self.decision else self.shares
+        return collapse_in(self.after, shares, self.outputs)
 
     def _spread(self) -> str | None:
         found = class_shares(self.after)
@@ -268,12 +247,9 @@ class Outcome:
 
     @property
     def _remedy(self) -> str:
-        if not self.decision:
-            return "use " + "--method " * (self.compared_with == REFERENCE) + self.compared_with
-        shares = "check your" if self.decision.has_shares else "give"
-        labels = "more " * bool(self.task.labelled)
-        again = f"{shares} --target-shares, or give {labels}--target-labels"
-        return again if self.compared_with == REFERENCE else f"use {self.compared_with}, {again}"
+        if self.decision:
+            return remedy(self.decision, self.terms)
+        return "use " + "--method " * (self.compared_with == REFERENCE) + self.compared_with
 
     def _verdict(self) -> Config:
         if not self.is_adapted:
@@ -285,36 +261,17 @@ class Outcome:
 
     def verdict_without_labels(self) -> Config:
         """Without any but those that were trained on."""
-        changed = self._scores()["changed_share"]
-        if self.decision and self.decision.is_unadapted:
-            detail = f"In cross-validation on its labels, {self.compared_with} was the better."
-            return verdict("not adapted", f"The run answers as {self.compared_with} does.", detail)
-        if self.decision and self.decision.checked is not None:
-            return by_cross_validation(self.decision.checked, changed, self._remedy)
-        advice = "To be sure, label a few dozen target images at random, and give --target-val."
+        if self.decision:
+            return verdict_of(self.decision, self.before, self.after, self.outputs, self.terms)
         lack = "There are no target labels"
         if self.task.labelled:
             lack = "The labels that were trained on cannot judge it"
-        if collapse := self._collapse():
-            detail = f"{lack}, but {collapse}. {advice}"
-            return verdict("collapsed", "Adaptation may have failed.", detail)
-        if self._is_unchanged:
-            detail = f"It classifies the target just as {self.compared_with} does."
-            return verdict("unknown", "Adaptation changed no prediction.", detail)
-        gain, because = self._gain_without_labels()
-        detail = f"{lack}. It changed the class of {changed:.0%} of the images{because}. {advice}"
-        if gain > TELLING_DIFFERENCE:
-            return verdict("probably helped", "Adaptation probably helped.", detail)
-        if gain < -TELLING_DIFFERENCE:
-            return verdict("probably hurt", "Adaptation probably hurt.", detail)
-        return verdict("unknown", "Cannot tell whether adaptation helped.", detail)
+        changed = float((self.before.argmax(axis=1) != self.after.argmax(axis=1)).mean())
+        gain, advice = self._gain_without_labels(), how_to_be_sure(self.terms)
+        return without_labels(changed, self._collapse(), *gain, self.compared_with, lack, advice)
 
     def _gain_without_labels(self) -> tuple[float, str]:
         """And a clause that says where it comes from."""
-        if self.decision:
-            gain = max(self.decision.least_gain, 0)
-            is_clear = gain > TELLING_DIFFERENCE
-            return gain, ", and is sure enough of those" if is_clear else ", but is unsure of those"
         if spread := self._spread():
             return 0, f" and {spread}"
         had, has = (

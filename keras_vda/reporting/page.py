@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from keras_vda.common import Array, Config
+from keras_vda.data.labels.shares import class_shares
 from keras_vda.reporting import plots
 from keras_vda.reporting.diagnostics import error_matrix
 from keras_vda.reporting.metrics import (
@@ -20,7 +21,6 @@ from keras_vda.reporting.templates import render
 from keras_vda.reporting.thumbnails import thumbnail
 from keras_vda.selection import DEFAULT_SCORE, SCORES
 from keras_vda.selection.certainty import BLOCK_ELEMENTS
-from keras_vda.selection.collapse import class_shares
 
 THUMBNAILS = 12
 THUMBNAIL_SIZE = 200

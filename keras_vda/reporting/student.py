@@ -2,8 +2,8 @@
 
 from keras_vda.common import Config
 from keras_vda.data.tasks import Task
-from keras_vda.reporting.metrics import paired_gain
 from keras_vda.reporting.outcome import Outcome, Snapshot
+from keras_vda.verdict import paired_gain
 
 LOW_AGREEMENT = 80.0  # in percent
 

@@ -5,8 +5,8 @@ import io
 
 from PIL import Image
 
-from keras_vda.data.formats import UnreadableImageError
-from keras_vda.data.images import ImagePath, with_image
+from keras_vda.data.images.formats import UnreadableImageError
+from keras_vda.data.images.reading import ImagePath, with_image
 
 
 def thumbnail(path: ImagePath, size: int) -> str:

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_vda.auto.pipeline import AUTO, calibration_for, examined
-from keras_vda.auto.source_free import run_source_free
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import Array
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.reporting.drift import TargetStatistics
 from keras_vda.reporting.outcome import Outcome
+from keras_vda.runs.auto import adapt_auto, calibration_for
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.request import DataRequest
@@ -23,7 +22,6 @@ from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import Plan
 from keras_vda.training.progress import Progress
-from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import AdaptSettings
 
 ADAPT, OLD_MODEL = "adapt", "the old model"
@@ -35,11 +33,10 @@ def adapt(run: StoredRun, settings: AdaptSettings, progress: Progress) -> Path:
     if not settings.target:
         raise InputError("Give the new images as --target.")
     parent = Parent(run, settings.cache_dir, progress)
-    columns = {key: run.config.get(key) for key in ("label_column", "path_column")}
+    columns = {key: run.config[key] for key in ("label_column", "path_column")}
     request = DataRequest.of(DataRequest.of(**columns), settings)
-    own = settings.only("closed_set", "seed", "steps").as_json()
-    plan = parent.plan(**{"closed_set": run.config.get("closed_set")} | own)
-    plan = plan.changed(stages=plan.stages[-1:])
+    own = settings.only("closed_set", "seed").as_json()
+    plan = parent.plan(**{"closed_set": run.config["closed_set"]} | own)
     file = run.directory.class_statistics
     statistics = load_statistics(file, ClassStatistics)
     task = parent.task(request, plan.closed_set)
@@ -66,44 +63,31 @@ def _execute(
     stored: ClassStatistics | None,
     directory: RunDirectory,
 ) -> None:
-    started, predictor = time.monotonic(), parent.predictor(task, plan)
+    started, predictor = time.monotonic(), parent.predictor(task)
     # The parent's outputs among the task's answers, to which new labels may have added classes.
     places = np.array([task.answers.index(name) for name in parent.run.class_names])
-    statistics = stored or _implied(parent, predictor)
-    outputs = statistics.classes
-    statistics = statistics._replace(classes=places[outputs])
     first = parent.trained.members[0]
     # Only the first backbone is kept, and only its heads can judge the drawn features.
-    old = Trained(
-        [each for each in parent.trained.members if each.backbone is first.backbone], True
-    )
+    old = [each for each in parent.trained.members if each.backbone is first.backbone]
     decision, trained, is_kept = None, parent.trained, _would_only_forget(parent, predictor, plan)
     if not is_kept:
-        runner = Runner(
-            plan.changed(closed_set=plan.closed_set or not stored),
-            predictor,
-            lambda _, stage: directory.checkpoints / f"{stage.name}.npz",
-        )
-        calibration, ceiling = calibration_for(plan), 1.0
+        calibration, classes = calibration_for(plan), places[: parent.run.config["data"]["classes"]]
         if not (stored and stored.is_pretrained):
             calibration = calibration.unchecked()
-        if not stored:  # implied statistics fit any target, so they are no evidence of being right
-            ceiling = float(predictor.probabilities(old, examined(predictor.data)).max(1).mean())
-        decision = run_source_free(runner, statistics, old, outputs, calibration, ceiling)
-        predictor, trained = runner.predictor, runner.trained[AUTO]
+        decision, trained = adapt_auto(plan, predictor, calibration, old, classes, stored)
 
     scored = images_of([*task.targets, *task.validation])
-    before = snapshot(predictor, old, scored)
+    before = snapshot(predictor, Trained(old, True), scored)
     before = before._replace(
         probabilities=_in_columns(predictor.probabilities(parent.trained, scored), places)
     )
     after = snapshot(predictor, trained, scored)
     shares = predictor.shares
-    outcome = Outcome(task, after, before, None, trained.history, decision, shares, OLD_MODEL)
+    outcome = Outcome(task, after, before, None, [], decision, shares, OLD_MODEL)
     outcome.remarks += [KEPT] * is_kept
-    timing = {"resumed_from_step": trained.restored_steps or None}
-    timing["seconds"] = round(time.monotonic() - started)
-    write_results(directory, outcome, predictor, trained, timing, stored and statistics)
+    timing = {"resumed_from_step": None, "seconds": round(time.monotonic() - started)}
+    statistics = stored and stored._replace(classes=places[stored.classes])
+    write_results(directory, outcome, predictor, trained, timing, statistics)
 
 
 def _would_only_forget(parent: Parent, predictor: Predictor, plan: Plan) -> bool:
@@ -113,14 +97,8 @@ def _would_only_forget(parent: Parent, predictor: Predictor, plan: Plan) -> bool
     if not run.given_labels or data.labelled or must_close:
         return False
     usual = load_statistics(run.directory.target_statistics, TargetStatistics)
-    features = predictor.extractor.pretrained_features(examined(data))
+    features = predictor.extractor.pretrained_features(data.examined)
     return usual is not None and not usual.has_drifted(features)
-
-
-def _implied(parent: Parent, predictor: Predictor) -> ClassStatistics:
-    images, classes = examined(predictor.data), parent.run.config["data"]["classes"]
-    probabilities = predictor.probabilities(parent.trained, images)[:, :classes]
-    return ClassStatistics.implied(predictor.extractor.pretrained_features(images), probabilities)
 
 
 def _in_columns(probabilities: Array, places: Array) -> Array:

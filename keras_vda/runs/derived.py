@@ -1,7 +1,6 @@
 """What `label`, `adapt` and `distill` need of the run that they start from."""
 
 import hashlib
-import json
 import os
 from collections.abc import Callable
 from functools import cached_property
@@ -9,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from keras_vda.common import Config
-from keras_vda.data.features import FeatureStore
+from keras_vda.data.cache.features import FeatureStore
 from keras_vda.data.tasks import Classes, Task
 from keras_vda.errors import InputError
-from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
+from keras_vda.runs.configs import FORMAT_VERSION
+from keras_vda.runs.directory import FINISHED, RunDirectory
 from keras_vda.runs.experiment import plain, records, versions
 from keras_vda.runs.planning import make_plan
 from keras_vda.runs.request import IN_MEMORY, DataRequest
@@ -24,7 +24,7 @@ from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import Plan
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.locations import cache_folder
-from keras_vda_launcher.settings import Settings
+from keras_vda_launcher.settings import NETWORK, Settings
 
 READING = ("root", "label_column", "path_column")
 ORIGIN = ("source", "target", *READING, "task", "partial", "open_split", "dataset", "data_dir")
@@ -46,13 +46,15 @@ class Parent:
 
     def plan(self, **settings: Any) -> Plan:
         """With the run's network, unless `settings` say otherwise."""
-        network = Settings.names(lambda about: about.inherited)
-        return make_plan(Settings(**{key: self.run.config.get(key) for key in network} | settings))
+        return make_plan(Settings(**{key: self.run.config[key] for key in NETWORK} | settings))
 
-    def predictor(self, task: Task, plan: Plan | None = None) -> Predictor:
-        backbone = self.trained.members[0].backbone
-        extractor = Extractor(plan or self.plan(), backbone, self.features, self.progress)
-        return Predictor(extractor, task.training_data)
+    def extractor(self) -> Extractor:
+        return Extractor(
+            self.plan(), self.trained.members[0].backbone, self.features, self.progress
+        )
+
+    def predictor(self, task: Task) -> Predictor:
+        return Predictor(self.extractor(), task.training_data)
 
     def request(self, target: Any = None) -> DataRequest:
         """The run's own images, or another target. The source is left out if it is gone."""
@@ -66,7 +68,7 @@ class Parent:
 
     def validation(self) -> list[str]:
         """The run's `--target-val`, as far as it is still there."""
-        return [each for each in self.run.config.get("target_val", ()) if not _is_gone(each)]
+        return [each for each in self.run.config["target_val"] if not _is_gone(each)]
 
     def task(self, request: DataRequest, closed_set: bool = False) -> Task:
         """With the run's classes. What its user labelled is not scored."""
@@ -101,31 +103,18 @@ class Parent:
     def derive(
         self,
         config: Config,
-        out: str | os.PathLike[str] | None,
+        out: str | None,
         overwrite: bool,
         work: Callable[[RunDirectory], None],
     ) -> Path:
         """Have `work` fill the new run's directory, unless that run is finished already."""
         own = self.run.path.resolve()
-        identity = {
-            key: value for key, value in config.items() if key not in ("versions", "machine")
-        }
-        tag = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]
-        place = Path(out or f"runs/{own.name}-{config['method']}-{tag}").expanduser()
-        if place.resolve().is_relative_to(own):
-            raise InputError(
-                f"--out {place} is within the run that it starts from. Choose another."
-            )
-        directory = RunDirectory(place)
-        directory.recover()
-        if directory.holds(config, overwrite) and directory.finished:
-            self.progress.note("This run is already finished; --overwrite trains it again.")
-            return place
-        self.progress.note(f"Writing to {place}")
-        with directory.working(config, overwrite, self.progress.note) as working:
-            if working:
-                work(working)
-        return place
+        directory = RunDirectory.at(out, f"{own.name}-{config['method']}", config)
+        if directory.path.resolve().is_relative_to(own):
+            raise InputError(f"--out {out} is within the run that it starts from. Choose another.")
+        if not directory.carry_out(config, overwrite, self.progress.note, work):
+            self.progress.note(FINISHED)
+        return directory.path
 
 
 def _is_gone(location: str) -> bool:

@@ -10,11 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from keras_vda.auto.confidence import temperature_for
-from keras_vda.common import Array, Config
-from keras_vda.data.domains import Domain, checked
-from keras_vda.data.rows import evenly_spaced
+from keras_vda.common import Array, Config, evenly_spaced
+from keras_vda.data.images.views import load_pixels
+from keras_vda.data.labels.domains import Domain, checked
 from keras_vda.data.tasks import Images, Task, TrainingData, images_of
-from keras_vda.data.views import load_pixels
 from keras_vda.errors import InputError
 from keras_vda.networks.backbones import load_backbone
 from keras_vda.reporting.metrics import wilson_interval
@@ -171,8 +170,7 @@ def _temper(student: Predictor, trained: Trained, answers: list[tuple[Images, Ar
         temperature_for(student.probabilities(trained, images), taught.max(axis=1).mean())
         for images, taught in answers
     ]
-    last_layer = trained.members[0].head.layers[-1]
-    last_layer.set_weights([weight / max(1, *temperatures) for weight in last_layer.get_weights()])
+    trained.temper(max(1, *temperatures))
 
 
 def _size_and_speed(trained: Trained, plan: Plan, images: Images) -> Config:

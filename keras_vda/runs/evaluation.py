@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from keras_vda.common import Array, Config
-from keras_vda.data import diagnosis
-from keras_vda.data.domains import UNLABELLED, Domain, check_column
-from keras_vda.data.formats import UnreadableImageError
-from keras_vda.data.images import ImagePath, pixel_digest, with_image
-from keras_vda.data.manifests import Hints
-from keras_vda.data.matching import matched
-from keras_vda.data.names import UNKNOWN
+from keras_vda.common import UNLABELLED, Array, Config
+from keras_vda.data.images.formats import UnreadableImageError
+from keras_vda.data.images.reading import ImagePath, pixel_digest, with_image
+from keras_vda.data.labels import diagnosis
+from keras_vda.data.labels.domains import Domain, check_column
+from keras_vda.data.labels.manifests import Hints
+from keras_vda.data.labels.matching import matched
+from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import require_labels
-from keras_vda.data.threads import in_threads
 from keras_vda.errors import InputError
 from keras_vda.reporting.metrics import classification_figures, wilson_interval
 from keras_vda.runs.outputs import holds_predictions
 from keras_vda.runs.prediction import opened, probabilities
 from keras_vda.runs.stored import StoredRun
+from keras_vda.threads import in_threads
 from keras_vda.training.progress import Progress
 
 

@@ -5,18 +5,18 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_vda.auto.backbone import finetuning_minutes
 from keras_vda.auto.decision import POOR, Decision
-from keras_vda.auto.pipeline import AUTO, calibration_for, run_auto
 from keras_vda.common import Config
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.files import replacing
 from keras_vda.reporting.outcome import Outcome, Snapshot, read_scores
+from keras_vda.runs.auto import calibration_for, train_auto
+from keras_vda.runs.costs import finetuning_minutes
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import make_plan
 from keras_vda.runs.results import snapshot, write_results
-from keras_vda.training.plan import REFERENCE, Plan, Stage
+from keras_vda.training.plan import AUTO, REFERENCE, Plan, Stage
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import Settings
 
@@ -28,7 +28,7 @@ def execute(
     tensorboard: bool,
     shared_checkpoints: Path | None,
 ) -> None:
-    started, config, last = time.monotonic(), directory.read_config(), plan.stages[-1]
+    started, config = time.monotonic(), directory.read_config()
     task, predictor = experiment.task, experiment.predictor
     reference = None if shared_checkpoints else _inherited_reference(experiment, config)
 
@@ -39,21 +39,20 @@ def execute(
 
     runner = experiment.runner(checkpoint, plan)
     runner.log_dir = directory.tensorboard if tensorboard else None
-    if reference is None and plan.method != AUTO:  # which may bring its own
-        runner.train(REFERENCE)
-    decision = run_stages(runner, experiment.request.has_predicted_labels())
-    trained = runner.trained
+    decision = train_method(runner, reference is None, experiment.request.has_predicted_labels())
+    trained, final = runner.trained, runner.trained[plan.method]
 
     scored = images_of([*task.targets, *task.validation])
     adapted = reference = reference or snapshot(predictor, runner.train(REFERENCE), scored)
-    if last.name != REFERENCE:
-        adapted = snapshot(predictor, trained[last.name], scored)
+    if plan.method != REFERENCE:
+        adapted = snapshot(predictor, final, scored)
     starting = None
-    if plan.baseline and last.starts_from:
-        starting = predictor.probabilities(trained[last.starts_from], scored)
+    if plan.baseline and (start := plan.stages[-1].starts_from):
+        starting = predictor.probabilities(trained[start], scored)
     history = [row for each in trained.values() for row in each.history]
     outcome = Outcome(task, adapted, reference, starting, history, decision, predictor.shares)
-    if trained[last.name].selected_step == 0:
+    if final.selected_step == 0:
+        last = plan.stages[-1]
         earlier = REFERENCE + " and its starting model" * bool(plan.baseline)
         outcome.remarks.append(
             f"No checkpoint of {last.name} clearly outscored {earlier} by {last.select}, so the "
@@ -68,15 +67,18 @@ def execute(
         "resumed_from_step": restored or None,
         "seconds": round(time.monotonic() - started, 1),
     }
-    write_results(directory, outcome, predictor, trained[last.name], timing)
+    write_results(directory, outcome, predictor, final, timing)
 
 
-def run_stages(runner: Runner, has_predicted_labels: bool = False) -> Decision | None:
-    """Train the last stage and all that it needs. Returns what `auto` decided, if it ran."""
+def train_method(
+    runner: Runner, with_reference: bool = True, has_predicted_labels: bool = False
+) -> Decision | None:
+    """Afterwards the runner has the plan's method by its name. Returns what `auto` decided."""
     if runner.plan.method == AUTO:
         calibration = calibration_for(runner.plan)
-        return run_auto(runner, calibration.unchecked() if has_predicted_labels else calibration)
-    runner.train(runner.plan.stages[-1].name)
+        return train_auto(runner, calibration.unchecked() if has_predicted_labels else calibration)
+    for name in [REFERENCE] * with_reference + [runner.plan.method]:
+        runner.train(name)
     return None
 
 

@@ -10,11 +10,9 @@ from typing import Any
 
 import keras
 
-from keras_vda.auto.backbone import FULL, addresses_of, costs
-from keras_vda.auto.pipeline import AUTO, estimated_shares
 from keras_vda.common import Config
-from keras_vda.data.features import FeatureStore, architecture_digest, weights_digest
-from keras_vda.data.names import UNKNOWN
+from keras_vda.data.cache.features import FeatureStore, architecture_digest, weights_digest
+from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import Task
 from keras_vda.errors import InputError, abridged
 from keras_vda.hardware import device_name, machine, unused_gpu
@@ -23,7 +21,9 @@ from keras_vda.networks import hub, load_backbone
 from keras_vda.networks.backbones import IMAGE_TEXT, LOW_RESOLUTION, named_parts
 from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
-from keras_vda.runs.directory import FORMAT_VERSION
+from keras_vda.runs.auto import estimated_shares
+from keras_vda.runs.configs import FORMAT_VERSION
+from keras_vda.runs.costs import addresses_of, costs
 from keras_vda.runs.planning import make_plan
 from keras_vda.runs.request import DataRequest
 from keras_vda.runs.scaling import record_scales
@@ -31,11 +31,11 @@ from keras_vda.runs.stored import StoredRun
 from keras_vda.training.ensemble import Trained, members_in
 from keras_vda.training.extraction import Extractor
 from keras_vda.training.inference import Predictor
-from keras_vda.training.plan import EARLIER_RUN, Plan, Stage
+from keras_vda.training.plan import AUTO, EARLIER_RUN, Plan, Stage
 from keras_vda.training.progress import Progress
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.locations import cache_folder
-from keras_vda_launcher.settings import Settings
+from keras_vda_launcher.settings import NETWORK, Settings, StageSettings
 
 
 class Experiment:
@@ -67,18 +67,18 @@ class Experiment:
                 "The source's labels are a model's predictions, so this run inherits its errors "
                 "and cannot estimate its accuracy. `keras-vda adapt` takes a run to new images."
             )
-        if settings.method == AUTO:
-            self._settle_auto(settings)
-        elif settings.descriptions:
-            self._warnings.append(f"Only auto reads --descriptions; {settings.method} does not.")
-
-    def _settle_auto(self, settings: Settings) -> None:
-        if settings.task and not settings.open_split:
-            self.draft = self.draft.changed(closed_set=True)
-        if "backbone" not in settings.given and self.draft.stages[-1].frozen:
-            self.draft = self.draft.changed(backbone=FULL)
-        if settings.descriptions and IMAGE_TEXT not in named_parts(self.draft.backbone):
-            self._warnings.append(f"Without {IMAGE_TEXT}, --descriptions has no effect.")
+        if settings.descriptions and not (
+            settings.method == AUTO and IMAGE_TEXT in named_parts(self.draft.backbone)
+        ):
+            self._warnings.append(
+                f"--descriptions has no effect: only auto with {IMAGE_TEXT} reads it."
+            )
+        if not self.draft.stages and (
+            idle := sorted(settings.given & StageSettings.about().keys())
+        ):
+            self._warnings.append(
+                f"With this recipe auto takes no steps, and ignores {abridged(idle)}."
+            )
 
     def borrow_from(self, other: "Experiment") -> None:
         """Take over the images and the backbone that `other` has read, where they are the same."""
@@ -108,7 +108,7 @@ class Experiment:
 
     def announce_costs(self) -> None:
         plan, data = self.plan, self.task.training_data
-        if plan.method == AUTO and plan.stages[-1].frozen:
+        if plan.method == AUTO and plan.frozen:
             for note in costs(plan, len(data.source + data.target)):
                 self.progress.note(note)
             for address in addresses_of(plan):  # so that none fails after the work has begun
@@ -134,7 +134,7 @@ class Experiment:
         """Of this experiment's plan, or of a variant of it."""
         runner = Runner(plan or self.plan, self.predictor, checkpoint)
         if self.earlier:
-            members, frozen = [members_in(self.earlier.model)[0]], self.plan.stages[-1].frozen
+            members, frozen = [members_in(self.earlier.model)[0]], self.plan.frozen
             runner.trained[EARLIER_RUN] = Trained(members, frozen)
         return runner
 
@@ -199,9 +199,8 @@ def _earlier_run(settings: Settings) -> StoredRun | None:
 
 def _like_earlier(settings: Settings, run: StoredRun) -> Settings:
     """With the network of the run that this one starts from."""
-    names = Settings.names(lambda about: about.inherited)
-    network = Settings(**{key: run.config.get(key) for key in names})
-    for key in names:
+    network = Settings(**{key: run.config.get(key) for key in NETWORK})
+    for key in NETWORK:
         value, stored = getattr(settings, key), getattr(network, key)
         if key in settings.given and not isinstance(value, keras.Model):
             value = lasting_name(value) if key == "backbone" else value
@@ -231,7 +230,7 @@ def _check_backbone(backbone: keras.Model, plan: Plan) -> None:
 
 
 def _headline(plan: Plan) -> str:
-    backbone = "frozen" if plan.stages[-1].frozen else "trained"
+    backbone = "frozen" if plan.frozen else "trained"
     added = f" and a trained {LOW_RESOLUTION}" * plan.adds_network
     precision = "" if plan.precision == "float32" else f" in {plan.precision}"
     return (

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from keras_vda.auto.active_learning import most_informative
-from keras_vda.data.finding import is_file
-from keras_vda.data.images import ImagePath
-from keras_vda.data.names import UNKNOWN
+from keras_vda.auto.active_learning import POOL, most_informative
+from keras_vda.data.images.reading import ImagePath
+from keras_vda.data.labels.finding import is_file
+from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.networks.backbones import feature_widths
@@ -26,7 +26,6 @@ from keras_vda.training.progress import Progress
 from keras_vda_launcher.settings import LabelSettings
 
 LIKELIEST, EXAMPLES = 5, 3  # classes shown for an image, and source images for a class
-POOL = 4000  # images to choose among; the time grows with its square
 
 
 class Choice(NamedTuple):

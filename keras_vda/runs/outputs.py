@@ -6,7 +6,7 @@ import stat
 from collections.abc import Iterable
 from pathlib import Path
 
-from keras_vda.data.formats import looks_like_image
+from keras_vda.data.images.formats import looks_like_image
 from keras_vda.errors import InputError
 from keras_vda.files import Written
 from keras_vda.runs.directory import PREDICTION_COLUMNS, RunDirectory

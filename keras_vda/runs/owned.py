@@ -1,8 +1,9 @@
-"""A directory in which some files are ours and the rest the user's, and how ours are replaced."""
+"""A directory in which some files are ours and the rest the user's, and the life of that work."""
 
+import glob
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import ClassVar, Self
@@ -12,6 +13,15 @@ from filelock import FileLock, Timeout
 from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import SCRATCH_PREFIX, write_json
+from keras_vda.runs.configs import (
+    MOVABLE,
+    NEVER_COMPARED,
+    NOT_IDENTITY,
+    differences,
+    listed,
+    read_versioned,
+    tag_of,
+)
 from keras_vda_launcher.fields import as_list
 from keras_vda_launcher.settings import Settings
 
@@ -19,17 +29,102 @@ REPLACEMENT = ".replacement"
 
 
 class OwnedDirectory:
-    """What replaces its content is made in a subfolder, and moves in only when it is finished.
+    """Holds a run or a search.
 
+    What replaces its content is made in a subfolder, and moves in only when it is finished.
     Wherever a kill comes, either the old content is whole or `recover` makes the new one so.
     """
 
     KIND: ClassVar[str]  # what messages call it
     # Patterns of our files. The first marks the work as finished, and the last as ours.
     FILES: ClassVar[tuple[str, ...]]
+    GROWS: ClassVar[bool] = False  # whether finished work can go on
 
     def __init__(self, path: Path) -> None:
         self.path, self.config = path, path / self.FILES[-1]
+
+    @classmethod
+    def at(cls, out: str | None, name: str, config: Config) -> Self:
+        """Without `out` it is under runs/, where the same command finds it again."""
+        if out:
+            return cls(Path(out).expanduser())
+        for path in sorted(Path("runs").glob(f"{glob.escape(name)}-??????")):
+            with suppress(InputError):
+                if cls(path).is_same(config):
+                    return cls(path)
+        return cls(Path("runs", f"{name}-{tag_of(config)}"))
+
+    def carry_out(
+        self,
+        config: Config,
+        overwrite: bool,
+        note: Callable[[str], None],
+        work: Callable[[Self], None],
+        records: Callable[[], Config] = dict,
+    ) -> bool:
+        """Has `work` begin, resume or replace what is here. False if it was finished already.
+
+        Args:
+            work: Is given the directory to fill, which has its config and is locked.
+            records: What the config holds besides. They may be slow to find.
+        """
+        self.recover()
+        if self._is_done(config, overwrite):
+            return False
+        note(f"Writing to {self.path}")
+        config = config | records()
+        with self.locked():
+            if self._is_done(config, overwrite):  # another process has just finished it
+                return False
+            place = self
+            if overwrite and self.config.exists():
+                note(f"The {self.KIND} in {self.path} stays whole until this one is finished")
+                place = self.replacement
+                if not place.config.exists() or differences(
+                    place.read_config(), config, NOT_IDENTITY
+                ):
+                    place.clear()
+            write_json(place.config, config)
+            work(place)
+            place.tidy()
+            if place is not self:
+                self.adopt_replacement()
+        return True
+
+    def _is_done(self, config: Config, overwrite: bool) -> bool:
+        return self.holds(config, overwrite) and self.finished and not self.GROWS
+
+    def holds(self, config: Config, overwrite: bool = False) -> bool:
+        """Whether this is the work that `config` describes. Refuses to take over anything else."""
+        if not self.is_begun():
+            return False
+        stored = self.read_config()
+        if overwrite:
+            self.check_holds_no_input(config)
+            return False
+        digests = {"backbone_digest"}
+        if stored["versions"]["keras"] == config["versions"]["keras"]:  # or it may describe it anew
+            digests.add("architecture_digest")
+        ignored = {*NEVER_COMPARED} - (digests & stored.keys() & config.keys())
+        ignored |= {*MOVABLE} if self.GROWS or not self.finished else set()
+        if changes := differences(stored, config, tuple(ignored)):
+            as_begun = f" To go on as it began, give train just --config {self.config} and --out."
+            raise InputError(
+                f"{self.path} holds a {self.KIND} with other settings or data:\n  "
+                + listed(changes)
+                + f"\nChoose another --out, or add --overwrite to replace that {self.KIND}."
+                + as_begun * (not self.GROWS and "parent" not in stored | config)
+            )
+        return True
+
+    def read_config(self) -> Config:
+        return read_versioned(self.config)
+
+    def is_same(self, config: Config) -> bool:
+        return not differences(self.read_config(), config, NEVER_COMPARED)
+
+    def tidy(self) -> None:
+        """Removes what only unfinished work needs."""
 
     @property
     def finished(self) -> bool:

@@ -1,11 +1,14 @@
 """Lays the user's settings over a recipe, stage by stage."""
 
-from keras_vda.auto.finetuning import ROUNDS
-from keras_vda.auto.pipeline import AUTO, AUTO_STAGES
+from itertools import pairwise
+
 from keras_vda.errors import InputError, check_choice
 from keras_vda.hardware import fastest_precision
 from keras_vda.methods.registry import is_method, method_arguments, split_name
+from keras_vda.networks.backbones import FULL
+from keras_vda.runs.finetuning import SUREST_SHARES
 from keras_vda.training.plan import (
+    AUTO,
     EARLIER_RUN,
     REFERENCE,
     Plan,
@@ -17,9 +20,14 @@ from keras_vda.training.plan import (
     setting_names,
 )
 from keras_vda.training.recipes import FAST, FINETUNE, PRESETS, RECIPES, SELF_TRAINING, Recipe
-from keras_vda_launcher.settings import Settings, StageSettings
+from keras_vda_launcher.settings import EVERY_STAGE, Settings, StageSettings
 
 DEFAULT_SOURCE_VAL = 0.1  # where a score needs held-out images
+ROUNDS = [
+    StageSpec(name, REFERENCE, before, needs_predictions=True, alternates=True)
+    for before, name in pairwise([None, *SUREST_SHARES])
+    if name
+]
 
 
 def make_plan(given: Settings, benchmark: tuple[str, ...] = ()) -> Plan:
@@ -29,28 +37,36 @@ def make_plan(given: Settings, benchmark: tuple[str, ...] = ()) -> Plan:
     if given.baseline and not defaults.baseline:
         raise InputError(f"--baseline is for fixbi; {method} does not start from another model.")
     given = given.changed(preset=preset, baseline=given.baseline or defaults.baseline)
+    if method == AUTO and given.task and not given.open_split:
+        given = given.changed(closed_set=True)
     layout = _layout(given)
     _check_names(given, [spec for spec, _ in layout])
     stages = [_stage(spec, recipe, given, benchmark) for spec, recipe in layout]
     if given.recipe == "fast" and not all(stage.frozen for stage in stages):
         raise InputError("The fast recipe keeps the backbone frozen. Use --recipe finetune.")
+    is_frozen = all(stage.frozen or stage.alternates for stage in stages)
     implied = Settings(
+        backbone=FULL if method == AUTO and is_frozen else defaults.backbone,
         source_val=DEFAULT_SOURCE_VAL * any(needs_held_out(stage.select) for stage in stages),
         # Frozen features are computed once, so they can afford their full precision.
-        precision="float32" if stages[-1].frozen else fastest_precision(),
+        precision="float32" if is_frozen else fastest_precision(),
     )
     return Plan.of(defaults, implied, given, stages=stages)
 
 
 def last_method(method: str) -> str:
     """That of the stage which gives the classifier."""
-    return AUTO_STAGES[-1].method if method == AUTO else method
+    return REFERENCE if method == AUTO else method
 
 
 def _main_recipe(given: Settings) -> Recipe:
     """The last stage's. `auto` keeps the backbone frozen unless it is told how to train it."""
-    stays_frozen = given.method == AUTO and not (given.backbone_rate or given.augmentation)
+    stays_frozen = given.method == AUTO and not _trains_backbone(given)
     return FAST if given.recipe == "finetune" and stays_frozen else RECIPES[given.recipe]
+
+
+def _trains_backbone(given: Settings) -> bool:
+    return bool(given.backbone_rate or given.augmentation)
 
 
 def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
@@ -60,15 +76,17 @@ def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
     if baseline and is_method(baseline) and split_name(baseline)[0] == split_name(method)[0]:
         raise InputError(f"{method} cannot be its own --baseline, but an earlier run of it can.")
     names = dict.fromkeys([REFERENCE, first] if is_method(first) else [REFERENCE])
-    layout = []
-    for spec in AUTO_STAGES if method == AUTO else [StageSpec(name, name) for name in names]:
+    specs, layout = [StageSpec(name, name) for name in names], []
+    if method == AUTO:
+        if recipe is FAST and not _trains_backbone(given):
+            return [(spec, SELF_TRAINING) for spec in ROUNDS] * (given.recipe == "finetune")
+        specs.append(StageSpec(AUTO, REFERENCE, needs_predictions=True))
+    for spec in specs:
         if recipe is FINETUNE:
             head = spec._replace(name=f"{spec.name}-head")
             layout += [(head, FAST), (spec._replace(starts_from=head.name), recipe)]
         else:
             layout.append((spec, recipe))
-    if given.recipe == "finetune" and recipe is FAST:
-        layout[-1:-1] = [(spec, SELF_TRAINING) for spec in ROUNDS]
     if baseline:
         start = baseline if is_method(baseline) else EARLIER_RUN
         layout.append((StageSpec(method, method, start), recipe))
@@ -77,12 +95,16 @@ def _layout(given: Settings) -> list[tuple[StageSpec, Recipe]]:
 
 def _check_names(given: Settings, specs: list[StageSpec]) -> None:
     methods = {spec.name: spec.method for spec in specs}
-    known = [*Settings.about(), *option_names(specs[-1].method)]
+    known = [*Settings.about(), *option_names(last_method(given.method))]
     for key in given.options:
         if given.method == AUTO and key not in known and key in option_names("mcc"):
             raise InputError(f"auto has no setting {key}. Add --method mcc.")
         check_choice(f"{given.method} setting", key, known)
     for name, own in given.stages.items():
+        if not methods:
+            raise InputError(
+                f"With this recipe auto trains no stage. Leave out the settings of {name}."
+            )
         check_choice("stage", name, methods)
         for key in own.options:
             check_choice(f"{name} setting", key, setting_names(methods[name]))
@@ -117,7 +139,7 @@ def _reaching(spec: StageSpec, recipe: Recipe, given: Settings) -> list[str]:
     The optimiser's reach the last stage, and those that match it unless FixBi lies between.
     """
     matches = recipe is _main_recipe(given) and not (given.baseline and spec.method != given.method)
-    names = StageSettings.names(lambda about: matches or about.every_stage)
+    names = list(StageSettings.about() if matches else EVERY_STAGE)
     return names + (option_names(spec.method) if spec.method == last_method(given.method) else [])
 
 

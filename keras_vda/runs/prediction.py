@@ -12,16 +12,15 @@ import numpy as np
 from PIL import Image
 
 from keras_vda.common import Array
-from keras_vda.data.arrays import to_array
-from keras_vda.data.colors import to_rgb
-from keras_vda.data.domains import Domain, Remarks
-from keras_vda.data.features import predict_padded
-from keras_vda.data.formats import UnreadableImageError
-from keras_vda.data.images import ImagePath, with_image
-from keras_vda.data.manifests import Hints
+from keras_vda.data.cache.features import predict_padded
+from keras_vda.data.feeding.arrays import to_array
+from keras_vda.data.images.colors import to_rgb
+from keras_vda.data.images.formats import UnreadableImageError
+from keras_vda.data.images.reading import ImagePath, with_image
+from keras_vda.data.images.views import FIXED_VIEWS
+from keras_vda.data.labels.domains import Domain, Remarks
+from keras_vda.data.labels.manifests import Hints
 from keras_vda.data.storing import CHANNEL_COUNTS, open_domain
-from keras_vda.data.threads import in_threads
-from keras_vda.data.views import FIXED_VIEWS
 from keras_vda.errors import InputError, abridged, check_count, check_number
 from keras_vda.hardware import images_at_once
 from keras_vda.reporting.drift import FEWEST_IMAGES, MAX_IMAGES, TargetStatistics
@@ -29,6 +28,7 @@ from keras_vda.runs.directory import PREDICTION_COLUMNS
 from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
 from keras_vda.runs.statistics import load_statistics
 from keras_vda.runs.stored import StoredRun
+from keras_vda.threads import in_threads
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.fields import as_list
 
@@ -85,8 +85,8 @@ def opened(
         raise InputError("There are no images to classify.")
     hints = Hints(
         hints.root,
-        hints.path_column or run.config.get("path_column"),
-        hints.label_column or run.config.get("label_column"),
+        hints.path_column or run.config["path_column"],
+        hints.label_column or run.config["label_column"],
         run.config["target"],
     )
     with tempfile.TemporaryDirectory() as scratch:

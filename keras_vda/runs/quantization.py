@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.data.views import load_pixels
+from keras_vda.data.images.views import load_pixels
 from keras_vda.errors import InputError, abridged
 from keras_vda.networks.graph import layers_of_kind
 from keras_vda.reporting.speed import one_by_one

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from keras_vda.common import Config
-from keras_vda.data.benchmark_files import BenchmarkFiles, TaskDomains
-from keras_vda.data.benchmarks import Benchmark, find_benchmark
-from keras_vda.data.domains import Domain, check_column, checked
-from keras_vda.data.manifests import Hints
-from keras_vda.data.matching import renamed
-from keras_vda.data.names import UNKNOWN
-from keras_vda.data.scales import Scales
+from keras_vda.data.benchmarks.catalogue import Benchmark, find_benchmark
+from keras_vda.data.benchmarks.files import BenchmarkFiles, TaskDomains
+from keras_vda.data.images.scales import Scales
+from keras_vda.data.labels.domains import Domain, check_column, checked
+from keras_vda.data.labels.manifests import Hints
+from keras_vda.data.labels.matching import renamed
+from keras_vda.data.labels.names import UNKNOWN
+from keras_vda.data.labels.target_labels import filled_in
 from keras_vda.data.storing import open_domain
-from keras_vda.data.target_labels import filled_in
 from keras_vda.data.tasks import Classes, Task
 from keras_vda.data.tfds import TFDS_PREFIX
 from keras_vda.errors import InputError

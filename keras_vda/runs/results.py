@@ -7,7 +7,8 @@ from keras_vda.common import Array, Config
 from keras_vda.data.tasks import Images
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
 from keras_vda.reporting.outcome import Outcome, Snapshot
-from keras_vda.runs.directory import FORMAT_VERSION, PREDICTION_COLUMNS, RunDirectory
+from keras_vda.runs.configs import FORMAT_VERSION
+from keras_vda.runs.directory import PREDICTION_COLUMNS, RunDirectory
 from keras_vda.runs.statistics import save_statistics, source_statistics, target_statistics
 from keras_vda.training.ensemble import Trained, assemble
 from keras_vda.training.inference import Predictor

@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from keras_vda.common import Config
-from keras_vda.data.manifests import Hints
+from keras_vda.auto.estimator import AutoClassifier
+from keras_vda.common import Array, Config
+from keras_vda.data.labels.manifests import Hints
 from keras_vda.reporting.notebook import render_cell
 from keras_vda.runs.adaptation import adapt
 from keras_vda.runs.distillation import distill
+from keras_vda.runs.embedding import embed, estimator_of
 from keras_vda.runs.evaluation import evaluate_run
 from keras_vda.runs.export import Export, export_run
 from keras_vda.runs.frames import frame_of, read_frame
@@ -74,6 +76,18 @@ class Run(StoredRun):
         """
         progress, hints = progress or WarningProgress(), Hints(root, path_column)
         return stream_predictions(self, images, top_k, min_confidence, hints, strict, progress)
+
+    def embed(self, images: Any, root: str | None = None, path_column: str | None = None) -> Array:
+        """The backbone's features, a row an image. An image that cannot be read is an error."""
+        return embed(self, images, Hints(root, path_column), WarningProgress())
+
+    def estimator(self) -> AutoClassifier:
+        """An unfitted one for the rows of `embed`, which knows what `train` knows of them.
+
+        That is each backbone's columns, the estimate that was fitted for them, and the classes'
+        names. Give it those names as labels, or their places in `class_names`.
+        """
+        return estimator_of(self)
 
     def evaluate(
         self,

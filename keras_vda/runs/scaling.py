@@ -5,9 +5,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from keras_vda.common import Config
-from keras_vda.data.domains import Domain, scaled
-from keras_vda.data.images import measure_scales
-from keras_vda.data.scales import Scale, Scales
+from keras_vda.data.images.reading import measure_scales
+from keras_vda.data.images.scales import Scale, Scales
+from keras_vda.data.labels.domains import Domain, scaled
 from keras_vda.data.tasks import Task
 
 # A run that records no scales was trained with this one.

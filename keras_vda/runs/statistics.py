@@ -7,15 +7,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from keras_vda.auto.pipeline import class_embeddings
 from keras_vda.auto.statistics import ClassStatistics
-from keras_vda.common import Array
-from keras_vda.data.names import UNKNOWN
+from keras_vda.common import MAX_ROWS, Array
+from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import Images, Task
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
 from keras_vda.reporting.drift import FEWEST_IMAGES, MAX_IMAGES, TargetStatistics
-from keras_vda.selection.evidence import MAX_ROWS
+from keras_vda.runs.auto import class_embeddings
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
 

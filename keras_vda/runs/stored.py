@@ -7,7 +7,8 @@ from pathlib import Path
 import keras
 
 from keras_vda.errors import InputError
-from keras_vda.runs.directory import RunDirectory, read_json
+from keras_vda.runs.configs import read_json
+from keras_vda.runs.directory import RunDirectory
 from keras_vda.training.ensemble import FEATURES
 
 

@@ -1,18 +1,14 @@
 """From settings to a finished run directory."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import Any
-
-import keras
 
 from keras_vda.common import Config
 from keras_vda.distribution.cluster import active_cluster, open_cluster
 from keras_vda.distribution.engines import ONE_FOR_EACH_DEVICE
 from keras_vda.distribution.feeding import check_divisible, torch_processes
 from keras_vda.errors import InputError
-from keras_vda.runs.directory import NOT_IDENTITY, RunDirectory, read_versioned
+from keras_vda.runs.directory import FINISHED, RunDirectory
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.owned import OwnedDirectory
@@ -53,8 +49,9 @@ def train_with(settings: TrainSettings, progress: Progress) -> Run:
     plan = experiment.plan
     if cluster:
         progress.note(f"Dividing each batch among {cluster.describe()}")
-    out = Path(settings.out or default_out(experiment, plan.method, experiment.config(plan)))
-    return carry_out(experiment, plan, out.expanduser(), settings.overwrite, settings.tensorboard)
+    name = f"{experiment.request.short_name()}-{plan.method}"
+    directory = RunDirectory.at(settings.out, name, experiment.config(plan))
+    return complete(experiment, plan, directory, settings.overwrite, settings.tensorboard)
 
 
 def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) -> Experiment:
@@ -62,9 +59,9 @@ def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) ->
     experiment, home = Experiment(given, progress), kind(Path(given.out or "").expanduser())
     if not given.out or given.overwrite or not home.config.exists():
         return experiment
-    stored, stages = read_versioned(home.config), {}
+    stored, stages = home.read_config(), {}
     for stage in experiment.draft.stages:
-        own = (stored.get("stages") or {}).get(stage.name, {})
+        own = stored["stages"].get(stage.name, {})
         if stage.select and own.get("select", "") is None:
             earlier = StageSettings(select=None)
             if stage.method.startswith("dann") and own["weight"] == 1:
@@ -76,47 +73,44 @@ def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) ->
     return Experiment(Settings.of(first, given, stages=given.stages | stages), progress)
 
 
-def carry_out(
+def complete(
     experiment: Experiment,
     plan: Plan,
-    out: Path,
+    directory: RunDirectory,
     overwrite: bool = False,
     tensorboard: bool = False,
     shared_checkpoints: Path | None = None,
 ) -> Run:
-    """Bring the run of `plan` in `out` to its end.
+    """Bring the run of `plan` to its end.
 
     Args:
         shared_checkpoints: A folder where other runs of the experiment may have left its stages.
     """
-    directory, config = RunDirectory(out), experiment.config(plan)
-    earlier, progress = experiment.earlier, experiment.progress
-    if overwrite and earlier and earlier.path.resolve() == out.resolve():
+    earlier, note = experiment.earlier, experiment.progress.note
+    if overwrite and earlier and earlier.path.resolve() == directory.path.resolve():
         raise InputError("--overwrite would remove the --baseline run. Choose another --out.")
-    directory.recover()
-    if directory.holds(config, overwrite) and directory.finished:
+
+    def records() -> Config:
+        experiment.announce_costs()
+        return experiment.derived()
+
+    def work(place: RunDirectory) -> None:
+        execute(experiment, plan, place, tensorboard, shared_checkpoints)
+
+    config = experiment.config(plan)
+    if not directory.carry_out(config, overwrite, note, work, records):
+        if experiment.has_own_backbone:  # a hub's would take long to load, and does not change
+            directory.holds(config | experiment.derived())
         _check_still_valid(experiment, directory)
         if not shared_checkpoints:
-            progress.note("This run is already finished; --overwrite trains it again.")
-        return load_run(out)
-
-    progress.note(f"Writing to {out}")
-    experiment.announce_costs()
-    config |= experiment.derived()
-    if directory.holds(config, overwrite):
-        _check_backbone(experiment, directory)
-    with directory.working(config, overwrite, progress.note) as work:
-        if work:
-            execute(experiment, plan, work, tensorboard, shared_checkpoints)
-    return load_run(out)
+            note(FINISHED)
+    return load_run(directory.path)
 
 
 def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:
-    """Equal settings may since have come to mean another backbone, bit depth or file names."""
+    """Equal settings may since have come to mean another bit depth or file names."""
     if not directory.model.exists():
         raise InputError(f"{directory.model} is gone. Add --overwrite to train it again.")
-    if experiment.has_own_backbone:  # a hub's would take long to load, and does not change
-        _check_backbone(experiment, directory)
     now = [entry["scales"] for entry in plain(record_scales(experiment.task))]
     stored = directory.read_config().get("pixel_scales")
     if stored is not None and [entry["scales"] for entry in stored] != now:
@@ -137,23 +131,3 @@ def _check_still_valid(experiment: Experiment, directory: RunDirectory) -> None:
             f"such as {gone[0]}. The model still holds: `keras-vda predict {directory.path} "
             "TARGET` gives its predictions by their new names. Or add --overwrite."
         )
-
-
-def _check_backbone(experiment: Experiment, directory: RunDirectory) -> None:
-    stored, now = directory.read_config(), experiment.derived()
-    keys = ["backbone_digest"]
-    if stored["versions"]["keras"] == keras.__version__:  # another may describe it otherwise
-        keys += ["architecture_digest"]
-    if any(stored[key] != now[key] for key in keys if key in stored and key in now):
-        raise InputError(
-            f"The backbone {stored['backbone']} has changed since {directory.path} began. Choose "
-            "another --out, or add --overwrite."
-        )
-
-
-def default_out(experiment: Experiment, title: str, config: Config) -> Path:
-    """The same for the same command, so that repeating it resumes."""
-    unnamed = {"versions", *NOT_IDENTITY} - {"root", "data_dir"}  # format version 1 has those two
-    identity = {key: value for key, value in config.items() if key not in unnamed}
-    tag = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:6]
-    return Path("runs", f"{experiment.request.short_name()}-{title}-{tag}")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import keras
 
 from keras_vda.common import Array, Config
-from keras_vda.data.features import weights_digest
+from keras_vda.data.cache.features import weights_digest
 from keras_vda.data.tasks import Images, TrainingData, images_of
 from keras_vda.distribution.cluster import Cluster
 from keras_vda.errors import InputError

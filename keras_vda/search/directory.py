@@ -5,19 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from keras_vda.common import Array, Config
-from keras_vda.errors import InputError
+from keras_vda.common import Array
 from keras_vda.files import replacing, write_json
 from keras_vda.reporting.outcome import read_scores, stored_scores
-from keras_vda.runs.directory import (
-    MOVABLE,
-    NEVER_COMPARED,
-    RunDirectory,
-    differences,
-    listed,
+from keras_vda.runs.configs import (
     read_json,
-    read_versioned,
 )
+from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.owned import OwnedDirectory
 from keras_vda.training.plan import REFERENCE
 from keras_vda_launcher.settings import StageSettings
@@ -37,7 +31,7 @@ class Candidate:
 
 
 class SearchDirectory(OwnedDirectory):
-    KIND = "search"
+    KIND, GROWS = "search", True
     # If clearing is cut short, no record is left without the oracle that numbered it.
     FILES = (
         "report.html",
@@ -72,23 +66,6 @@ class SearchDirectory(OwnedDirectory):
         best = RunDirectory(self.best)
         of_best = [best.predictions, best.classes, best.history, best.report, best.metrics]
         return [self.table, self.report, self.best_config, *of_best]
-
-    def holds(self, config: Config, overwrite: bool = False) -> bool:
-        """Whether this is the search that `config` describes. Refuses anything else."""
-        if not self.is_begun():
-            return False
-        if overwrite:
-            self.check_holds_no_input(config)
-            return False
-        stored = read_versioned(self.config)
-        ignored = {*NEVER_COMPARED, *MOVABLE, "trials"} - ({"backbone_digest"} & config.keys())
-        if changes := differences(stored, config, tuple(ignored)):
-            raise InputError(
-                f"{self.path} holds a search with other settings or data:\n  "
-                + listed(changes)
-                + "\nChoose another --out, or add --overwrite to replace that search."
-            )
-        return True
 
     def record(self, candidate: Candidate, predictions: Array | None) -> None:
         if predictions is not None:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import keras_tuner
 
-from keras_vda.data.pairing import Pairs
+from keras_vda.data.feeding.pairing import Pairs
 from keras_vda.errors import check_count, check_positive
 from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
 from keras_vda.methods.registry import method_arguments

@@ -13,8 +13,8 @@ from keras_vda.runs.run import Run
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate, SearchDirectory
 from keras_vda.selection import SCORES, ensv
 from keras_vda.selection.collapse import DISQUALIFIED
-from keras_vda.selection.evidence import TELLING_DIFFERENCE
 from keras_vda.training.plan import REFERENCE
+from keras_vda.verdict import TELLING_DIFFERENCE
 from keras_vda_launcher.settings import StageSettings
 from keras_vda_launcher.spaces import Space
 

@@ -1,22 +1,20 @@
 """From settings to a finished search directory."""
 
 import time
-from pathlib import Path
 from typing import Any
 
 import keras_tuner
 from keras_tuner.engine.trial import Trial
 
-from keras_vda.auto.pipeline import AUTO
 from keras_vda.common import Config
 from keras_vda.errors import InputError
 from keras_vda.files import Written, write_json
-from keras_vda.runs.directory import RunDirectory, is_begun_as
+from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import Experiment, plain
 from keras_vda.runs.planning import DEFAULT_SOURCE_VAL
 from keras_vda.runs.request import IN_MEMORY
 from keras_vda.runs.run import load_run
-from keras_vda.runs.training import as_begun, carry_out, default_out
+from keras_vda.runs.training import as_begun, complete
 from keras_vda.search import results, workers
 from keras_vda.search.directory import Candidate, SearchDirectory
 from keras_vda.search.recipe_hypermodel import RecipeHyperModel, space_of, varied
@@ -25,7 +23,7 @@ from keras_vda.search.tuner import Tuner
 from keras_vda.selection.collapse import DISQUALIFIED
 from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
 from keras_vda.training.checkpoints import DivergedError
-from keras_vda.training.plan import REFERENCE, Plan
+from keras_vda.training.plan import AUTO, REFERENCE, Plan
 from keras_vda.training.progress import ConsoleProgress, Progress
 from keras_vda_launcher.settings import SearchSettings
 
@@ -65,13 +63,13 @@ def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
     space = space_of(draft, settings.space)
     own = {"tuner": settings.tuner, "objective": objective, "space": space.stored()}
     config = experiment.config(experiment.plan) | plain(own)
-    out = Path(settings.out or default_out(experiment, f"{draft.method}-search", config))
     # Whoever reads `search.json` would otherwise search these settings again.
     config["space"] |= {name: None for name, entry in settings.space.items() if entry == ()}
     settings = settings.changed(objective=objective, space=space)
-    return _Searcher(
-        experiment, settings, config | {"trials": settings.trials}, out.expanduser()
-    ).run()
+    config |= {"trials": settings.trials}
+    name = f"{experiment.request.short_name()}-{draft.method}-search"
+    home = SearchDirectory.at(settings.out, name, config)
+    return _Searcher(experiment, settings, config, home).run()
 
 
 class RecordingTuner(Tuner):
@@ -105,10 +103,14 @@ class _Searcher:
     """Carries out `settings`, whose space is the whole one. `config` is for `search.json`."""
 
     def __init__(
-        self, experiment: Experiment, settings: SearchSettings, config: Config, out: Path
+        self,
+        experiment: Experiment,
+        settings: SearchSettings,
+        config: Config,
+        home: SearchDirectory,
     ) -> None:
         self.experiment, self.settings, self.config = experiment, settings, config
-        self.directory, self.progress = SearchDirectory(out), experiment.progress
+        self.directory, self.progress = home, experiment.progress
         self.objective = settings.objective or DEFAULT_SCORE
         # EnsV can only rank finished trials, so it cannot steer.
         self.steering = DEFAULT_SCORE if self.objective == ENSV else self.objective
@@ -121,7 +123,7 @@ class _Searcher:
             if overwrite and home.config.exists():
                 self.directory = home.replacement
             with workers.as_worker(self.directory, str(role), self.progress):
-                self._check_directory()
+                self.directory.holds(self.config | self._records())
                 self._search(self._tuner())
             return None
         in_parallel = role == workers.CHIEF or local_workers > 1
@@ -130,29 +132,20 @@ class _Searcher:
         earlier = self.experiment.earlier
         if earlier and home.path.resolve() in earlier.path.resolve().parents:
             raise InputError("The --baseline run lies inside --out. Choose another --out.")
-        home.recover()
-        home.holds(self.config, overwrite)
-        self.progress.note(f"Writing to {home.path}")
-        with home.locked():
-            if not self._check_directory(overwrite) and home.config.exists():
-                self.progress.note(
-                    "The search that is there stays whole until this one is finished"
-                )
-                self.directory = home.replacement
-                if not is_begun_as(self.directory.config, self.config):
-                    self.directory.clear()
-            written = Written(home.path)
-            if not overwrite:
-                written.check_unedited(*home.results)
-            search = self._carry_out(local_workers if in_parallel else 0)
-            if self.directory is not home:
-                home.adopt_replacement()
-                written.add(*home.results)
-        return search._replace(directory=home, run=load_run(home.best))
+        written, found = Written(home.path), []
+        if not overwrite:
+            written.check_unedited(*home.results)
+
+        def work(directory: SearchDirectory) -> None:
+            self.directory = directory
+            found.append(self._carry_out(local_workers if in_parallel else 0))
+
+        home.carry_out(self.config, overwrite, self.progress.note, work, self._records)
+        written.add(*home.results)
+        return found[0]._replace(directory=home, run=load_run(home.best))
 
     def _carry_out(self, local_workers: int) -> Search:
         """Without `local_workers`, the trials run in this process."""
-        write_json(self.directory.config, self.config)
         tuner = self._tuner()
         hypermodel = tuner.hypermodel
         if finished := len(tuner.local_oracle.end_order):
@@ -177,9 +170,8 @@ class _Searcher:
     def _domains(self) -> list[str]:
         return [name for side in ("source", "target", "target_val") for name in self.config[side]]
 
-    def _check_directory(self, overwrite: bool = False) -> bool:
-        self.config["backbone_digest"] = self.experiment.backbone_digest
-        return self.directory.holds(self.config, overwrite)
+    def _records(self) -> Config:
+        return {"backbone_digest": self.experiment.backbone_digest}
 
     def _tuner(self) -> RecordingTuner:
         settings, folder = self.settings, self.directory.checkpoints
@@ -253,7 +245,7 @@ class _Searcher:
         best.recover()
         outdated = best.config.exists() and not best.is_same(config)
         outdated |= bool(best.outdated_predictions(self.experiment.task.target_names))
-        run = carry_out(self.experiment, plan, best.path, outdated, False, directory.checkpoints)
+        run = complete(self.experiment, plan, best, outdated, False, directory.checkpoints)
         write_json(directory.best_config, run.config)
         defaults = tuner.hypermodel.defaults.changed(steps=base.stages[-1].steps)
         space, task = self.settings.space, self.experiment.task
@@ -266,7 +258,7 @@ class _Searcher:
 
     def _prune(self, winner: Plan) -> None:
         """A trained backbone's checkpoint is large, and the losers' are not needed again."""
-        if winner.stages[-1].frozen:
+        if winner.frozen:
             return
         plans = (winner, self.experiment.plan)
         kept = {plan.checkpoint_name(s).partition(".")[0] for plan in plans for s in plan.stages}

@@ -12,7 +12,7 @@ from keras_tuner.engine.trial import Trial
 from keras_vda.common import Config
 from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import replacing, write_json
-from keras_vda.runs.directory import differences, listed, read_json
+from keras_vda.runs.configs import differences, listed, read_json
 from keras_vda.runs.experiment import plain
 from keras_vda.search.oracles import IS_DEFAULTS, ORACLES, GridOracle
 from keras_vda.search.spaces import declare

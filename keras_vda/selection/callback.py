@@ -10,24 +10,17 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_vda.common import Array, Config
-from keras_vda.data.arrays import is_text
-from keras_vda.data.domains import read_domain, scaled
-from keras_vda.data.images import ScaledPath
-from keras_vda.data.opening import as_domains, open_rows, sample_of
-from keras_vda.data.pairing import Pairs, pair
-from keras_vda.data.rows import ArrayTable, FileTable, Stream, Table, rows_at, stack
+from keras_vda.common import MAX_ROWS, Array, Config
+from keras_vda.data.feeding.arrays import is_text
+from keras_vda.data.feeding.opening import as_domains, open_rows, sample_of
+from keras_vda.data.feeding.pairing import Pairs, pair
+from keras_vda.data.feeding.rows import ArrayTable, FileTable, Stream, Table, rows_at, stack
+from keras_vda.data.images.reading import ScaledPath
+from keras_vda.data.labels.domains import read_domain, scaled
 from keras_vda.data.tasks import require_labels
 from keras_vda.errors import InputError, abridged
 from keras_vda.networks.readout import Readout
-from keras_vda.selection.evidence import (
-    DEFAULT_SCORE,
-    MAX_ROWS,
-    SCORES,
-    Evidence,
-    Observation,
-    score_name,
-)
+from keras_vda.selection.evidence import DEFAULT_SCORE, SCORES, Evidence, Observation, score_name
 from keras_vda.selection.neighbors import nearest_neighbors
 
 MAX_HELD_BYTES = 2**29  # of a domain that has to be copied into memory

@@ -1,19 +1,16 @@
 """Tells a model that no score should favour. Several scores are at their highest for one."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from keras_vda.common import Array
+from keras_vda.data.labels.shares import class_shares
 
 DISQUALIFIED = -math.inf
 VARIETY_FACTOR = 2.0  # by which predictions may be less varied than the target, or more
 FEWEST_FOR_COLLAPSE = 10  # rows; fewer may well be of one class
-
-
-def class_shares(probabilities: Array) -> Array:
-    rows, classes = probabilities.shape
-    return np.bincount(probabilities.argmax(axis=1), minlength=classes) / rows
 
 
 def effective_classes(shares: Array) -> float:
@@ -37,6 +34,16 @@ def has_collapsed(probabilities: Array, shares: Array | None = None) -> bool:
         return False
     found = class_shares(probabilities)
     return bool(found.max() == 1) if shares is None else is_narrower(found, shares)
+
+
+def collapse_in(probabilities: Array, shares: Array | None, names: Sequence[str]) -> str | None:
+    """A clause that says how they have collapsed, if they have."""
+    if not has_collapsed(probabilities, shares):
+        return None
+    found = class_shares(probabilities)
+    if found.max() > 0.5:
+        return f"{found.max():.0%} of the target is classified as {names[int(found.argmax())]}"
+    return f"the predictions keep to about {effective_classes(found):.0f} classes"
 
 
 def is_usable(probabilities: Array, shares: Array | None = None) -> bool:

@@ -7,17 +7,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_vda.common import Array
-from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
+from keras_vda.common import MAX_ROWS, Array, evenly_spaced
+from keras_vda.data.feeding.rows import ArrayTable, FileTable
 from keras_vda.errors import check_choice
 from keras_vda.selection import certainty, clustering, mixing, neighbors, source_risk
 from keras_vda.selection.collapse import DISQUALIFIED, is_usable
 
-MAX_ROWS = 10_000  # of each domain; bounds every score's time and memory
 MAX_DISCRIMINATED_ROWS = 2_000  # of the source, for DEV
 MAX_BLENDED_FILES = 512  # each costs two more passes through the backbone
 DEFAULT_SCORE = "neighbor_agreement"
-TELLING_DIFFERENCE = 0.01  # in the default score; `scripts/compare_scores.py` tests this limit
 
 
 class Observation(NamedTuple):

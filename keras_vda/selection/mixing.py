@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.data.rows import ArrayTable, FileTable
+from keras_vda.data.feeding.rows import ArrayTable, FileTable
 
 PAIRING_BATCH = 128  # the authors pair rows by reversing each batch of this size
 

@@ -6,9 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from scipy.special import entr, softmax
 
-from keras_vda.common import Array
-from keras_vda.data.benchmarks import find_benchmark
-from keras_vda.data.rows import evenly_spaced
+from keras_vda.common import Array, evenly_spaced
+from keras_vda.data.benchmarks.catalogue import find_benchmark
 from keras_vda.data.tasks import Images, images_of
 from keras_vda.errors import check_choice
 from keras_vda.files import Written, replacing

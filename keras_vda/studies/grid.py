@@ -18,7 +18,7 @@ from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
 from keras_vda.files import replacing
 from keras_vda.reporting.metrics import h_score, task_accuracy
-from keras_vda.runs.execution import run_stages
+from keras_vda.runs.execution import train_method
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import last_method
 from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
@@ -90,6 +90,8 @@ class Grid:
 
     def trace(self, experiment: Experiment) -> Trace:
         """Of the experiment's last stage, which is trained first unless that has been done."""
+        if experiment.plan.method not in [stage.name for stage in experiment.plan.stages]:
+            return self._solved(experiment)
         stage = experiment.plan.stages[-1]
         checkpoint, steps = self._checkpoint(experiment, stage), candidate_steps(stage.steps)
         done = checkpoint.with_suffix(".done")
@@ -107,15 +109,18 @@ class Grid:
     def trained(self, experiment: Experiment) -> Trained:
         runner = experiment.runner(lambda _, stage: self._checkpoint(experiment, stage))
         runner.watch = partial(self._record, experiment)
-        if any(stage.select for stage in runner.plan.stages):
-            runner.train(REFERENCE)
-        run_stages(runner)
-        for name, trained in runner.trained.items():
-            if (stage := runner.plan.stage(name)).select:
-                self._record(experiment, stage, runner.predictor, trained, 0)
-            if trained.history:  # `auto`'s own source-only model is not that stage's
-                self._checkpoint(experiment, stage).with_suffix(".done").touch()
-        return runner.trained[runner.plan.stages[-1].name]
+        train_method(runner, any(stage.select for stage in runner.plan.stages))
+        for stage in [each for each in runner.plan.stages if each.name in runner.trained]:
+            if stage.select:
+                self._record(experiment, stage, runner.predictor, runner.trained[stage.name], 0)
+            self._checkpoint(experiment, stage).with_suffix(".done").touch()
+        return runner.trained[runner.plan.method]
+
+    def _solved(self, experiment: Experiment) -> Trace:
+        """Of a model that took no steps. It takes seconds to make again, so nothing is kept."""
+        scored = images_of(experiment.task.targets)
+        found = experiment.predictor.probabilities(self.trained(experiment), scored)
+        return Trace([0], np.zeros(1), found.argmax(axis=1)[None], [])
 
     def _record(
         self, experiment: Experiment, stage: Stage, predictor: Predictor, now: Trained, step: int

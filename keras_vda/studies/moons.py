@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import make_moons
 
 from keras_vda.common import Array, Config
-from keras_vda.data.pairing import pair
+from keras_vda.data.feeding.pairing import pair
 from keras_vda.methods import Method, create_method
 from keras_vda.methods.registry import method_arguments
 from keras_vda.networks.heads import batch_norm

@@ -6,7 +6,7 @@ chooses the checkpoint with target labels.
 
 from typing import NamedTuple
 
-from keras_vda.data.benchmarks import Benchmark
+from keras_vda.data.benchmarks.catalogue import Benchmark
 
 MCC_PAPER, FIXBI_PAPER = "MCC paper", "FixBi paper"
 BACKBONES = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
-from keras_vda.data.benchmarks import find_benchmark
+from keras_vda.data.benchmarks.catalogue import find_benchmark
 from keras_vda.errors import InputError, check_choice, check_count
 from keras_vda.files import Written, write_atomically, write_csv
 from keras_vda.runs.directory import RunDirectory

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array, Config
-from keras_vda.data.features import weights_digest
+from keras_vda.data.cache.features import weights_digest
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.distribution.cluster import Cluster
 from keras_vda.training.plan import Plan, Stage

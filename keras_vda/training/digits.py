@@ -6,7 +6,7 @@ import keras
 from keras import layers
 
 from keras_vda.common import Array
-from keras_vda.data.pairing import pair
+from keras_vda.data.feeding.pairing import pair
 from keras_vda.methods import FixBi, InversePowerDecay, Method, PaperSGD
 from keras_vda.methods.registry import create_method, method_arguments
 from keras_vda.networks.heads import batch_norm

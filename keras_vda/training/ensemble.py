@@ -23,6 +23,11 @@ class Trained(NamedTuple):
     restored_steps: int = 0
     selected_step: int | None = None
 
+    def temper(self, temperature: float) -> None:
+        """Divides the first member's logits."""
+        last_layer = self.members[0].head.layers[-1]
+        last_layer.set_weights([weight / temperature for weight in last_layer.get_weights()])
+
 
 def members_of(method: Method, frozen_backbone: keras.Model) -> list[Member]:
     """One member for each network whose predictions the method averages."""

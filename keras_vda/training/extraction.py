@@ -10,14 +10,14 @@ import keras
 import numpy as np
 
 from keras_vda.common import Array
-from keras_vda.data.features import FeatureCache, FeatureStore, pixel_batches, predict_padded
+from keras_vda.data.cache.features import FeatureCache, FeatureStore, pixel_batches, predict_padded
+from keras_vda.data.images.views import load_pixels
 from keras_vda.data.tasks import Images
-from keras_vda.data.threads import one_ahead
-from keras_vda.data.views import load_pixels
 from keras_vda.distribution.cluster import Cluster, active_cluster
 from keras_vda.hardware import images_at_once
 from keras_vda.networks.backbones import feature_widths, joined_features
 from keras_vda.networks.surgery import clone
+from keras_vda.threads import one_ahead
 from keras_vda.training.coordinator import Coordinator
 from keras_vda.training.plan import Plan
 from keras_vda.training.progress import Progress

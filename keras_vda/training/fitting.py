@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from keras_vda.common import Config
-from keras_vda.data.pairing import Pairs
+from keras_vda.data.feeding.pairing import Pairs
 from keras_vda.distribution.cluster import Cluster
 from keras_vda.methods import Method
 from keras_vda.training.checkpoints import (

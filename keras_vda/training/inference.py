@@ -8,14 +8,14 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_vda.common import Array
-from keras_vda.data.rows import ArrayTable, FileTable, evenly_spaced
+from keras_vda.common import MAX_ROWS, Array, evenly_spaced
+from keras_vda.data.feeding.rows import ArrayTable, FileTable
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.hardware import images_at_once
 from keras_vda.networks.surgery import feature_tap
-from keras_vda.selection.evidence import MAX_DISCRIMINATED_ROWS, MAX_ROWS, Evidence, Observation
+from keras_vda.selection.evidence import MAX_DISCRIMINATED_ROWS, Evidence, Observation
 from keras_vda.selection.neighbors import nearest_neighbors
-from keras_vda.training.ensemble import Trained
+from keras_vda.training.ensemble import Member, Trained
 from keras_vda.training.extraction import Extractor
 
 HEAD_BATCH_SIZE = 4096
@@ -98,6 +98,11 @@ class Predictor:
     def _neighbors(self) -> Array:
         scored = self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
         return nearest_neighbors(self.extractor.pretrained_features(scored), self.data.num_classes)
+
+
+def through_heads(members: list[Member], features: Array) -> Array:
+    """The mean probabilities of members whose backbone has given these features."""
+    return np.mean([_through(head, features).probabilities for _, head in members], axis=0)
 
 
 def _through(head: keras.Model, features: Array) -> Observation:

@@ -9,7 +9,7 @@ import keras
 from pydantic import field_validator
 
 from keras_vda.common import Config
-from keras_vda.data.views import FIXED_VIEWS, VIEWS
+from keras_vda.data.images.views import FIXED_VIEWS, VIEWS
 from keras_vda.errors import InputError, check_choice, check_number
 from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
 from keras_vda.methods.registry import method_arguments
@@ -18,6 +18,7 @@ from keras_vda.selection.evidence import SCORES, score_name
 from keras_vda_launcher.fields import Arguments
 from keras_vda_launcher.settings import MethodSettings, ModelSettings, StageSettings
 
+AUTO = "auto"
 REFERENCE = "source-only"  # the stage that every result is compared with
 EARLIER_RUN = "baseline"  # what a stage starts from if `--baseline` names a run
 # From the stage's rate and length.
@@ -101,7 +102,10 @@ class Stage(StageSettings, frozen=True):
 
 
 class Plan(MethodSettings, ModelSettings, frozen=True):
-    """Make one with `keras_vda.runs.planning.make_plan`. The last stage gives the classifier."""
+    """Make one with `keras_vda.runs.planning.make_plan`.
+
+    The last stage gives the classifier, unless `auto` solves for one on frozen features.
+    """
 
     stages: list[Stage]
 
@@ -127,6 +131,11 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
         return self.changed(stages=list(map(in_steps, self.stages)))
 
     @property
+    def frozen(self) -> bool:
+        """Whether the pretrained backbone stays as it is."""
+        return all(stage.frozen or stage.alternates for stage in self.stages)
+
+    @property
     def adds_network(self) -> bool:
         """Whether `auto` trains a small network beside the frozen backbone."""
         return any(stage.alternates for stage in self.stages)
@@ -140,16 +149,17 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
         return [*self.lineage(parents[0]), stage] if parents else [stage]
 
     def checkpoint_name(self, stage: Stage) -> str:
-        """Equal for stages that give the same weights on one task, whatever plan they are in."""
-        inputs = self.lineage(stage)
-        if stage.needs_predictions and not stage.alternates:  # which the others have revised
-            inputs = [each for each in self.stages if each.alternates] + inputs
-        shared, v1 = self.stored(ModelSettings), ModelSettings.names(lambda about: about.v1)
-        identity = [shared[key] for key in v1]
-        identity += [[each.method, each.config()] for each in inputs]
-        # Format version 1 has the precision without its name.
-        later = {key: value for key, value in shared.items() if key not in v1}
-        identity += [value if key == "precision" else [key, value] for key, value in later.items()]
+        """Equal for stages that give the same weights on one task, whatever plan they are in.
+
+        Stored searches find their checkpoints by it. So a new setting may join it only where that
+        does not have its default, as the precision and the optimiser do.
+        """
+        identity: list[Any] = [self.seed, self.source_val, self.backbone, self.image_size]
+        identity += [self.view, self.head_style, self.bottleneck]
+        for each in self.lineage(stage):
+            own = {k: v for k, v in each.config().items() if (k, v) != ("optimizer", "sgd")}
+            identity.append([each.method, own])
+        identity += [self.precision] * (self.precision != "float32")
         identity += [["closed_set", self.closed_set]] * stage.needs_predictions
         digest = hashlib.sha256(json.dumps(identity, sort_keys=True, default=float).encode())
         return f"{stage.name}-{digest.hexdigest()[:16]}.npz"
@@ -160,10 +170,10 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
         return self.changed(method=REFERENCE, preset=None, baseline=None, stages=stages)
 
     def config(self) -> Config:
-        """As `Settings` takes it: the last stage's at the top, the others' under `stages`."""
-        *earlier, last = self.stages
-        stages = {"stages": {stage.name: stage.config() for stage in earlier}}
-        return self.stored(MethodSettings) | self.stored(ModelSettings) | last.config() | stages
+        """As `Settings` takes it: the method's stage at the top, the others under `stages`."""
+        stages = {stage.name: stage.config() for stage in self.stages}
+        own = stages.pop(self.stages[-1].name) if stages and not self.adds_network else {}
+        return self.stored(MethodSettings) | self.stored(ModelSettings) | own | {"stages": stages}
 
 
 def needs_held_out(score: str | None) -> bool:

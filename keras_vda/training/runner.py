@@ -9,20 +9,21 @@ from pathlib import Path
 import keras
 
 from keras_vda.common import Array
-from keras_vda.data.pairing import Pairs, pair
-from keras_vda.data.rows import FileTable
-from keras_vda.data.sides import Alternating
+from keras_vda.data.feeding.pairing import Pairs, pair
+from keras_vda.data.feeding.rows import FileTable
+from keras_vda.data.feeding.sides import Alternating
 from keras_vda.data.tasks import TrainingData
 from keras_vda.distribution.cluster import active_cluster
 from keras_vda.networks import Classifier, build_head
+from keras_vda.networks.heads import is_linear
 from keras_vda.networks.surgery import clone
-from keras_vda.selection.evidence import TELLING_DIFFERENCE
 from keras_vda.training.checkpoints import read_state, write_state
 from keras_vda.training.ensemble import Member, Trained, members_of
 from keras_vda.training.fitting import StageFit
 from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import EARLIER_RUN, REFERENCE, Plan, Stage
 from keras_vda.training.stepping import Stepper
+from keras_vda.verdict import TELLING_DIFFERENCE
 
 
 @dataclass
@@ -131,12 +132,13 @@ def _network(
     stage: Stage, backbone: keras.Model, start: keras.Model | None, predictor: Predictor
 ) -> keras.Model:
     plan, classes = predictor.extractor.plan, predictor.data.num_classes
+    style = "linear" if start and is_linear(start) else plan.head_style
     if stage.frozen:
         width = backbone.outputs[0].shape[-1]
-        network = head = build_head(width, classes, plan.bottleneck, plan.head_style)
+        network = head = build_head(width, classes, plan.bottleneck, style)
     else:
         body = clone(backbone, predictor.extractor.policy)
-        shape = plan.image_size, plan.bottleneck, plan.head_style
+        shape = plan.image_size, plan.bottleneck, style
         network = Classifier(body, classes, *shape, include_top=True)  # it is cut already
         head = network.head
     if start:

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from keras_vda.common import Config
-from keras_vda.data.pairing import Pairs
+from keras_vda.data.feeding.pairing import Pairs
 from keras_vda.distribution.cluster import Cluster
 from keras_vda.distribution.engines import fitting_alone, undistributed
 from keras_vda.hardware import has_accelerator

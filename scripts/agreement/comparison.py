@@ -14,7 +14,7 @@ from torch import Tensor, nn
 import keras_vda as vda
 from agreement import reference
 from keras_vda.common import Array, Config
-from keras_vda.data.pairing import PairedBatch
+from keras_vda.data.feeding.pairing import PairedBatch
 from keras_vda.methods import InversePowerDecay, Method
 from keras_vda.networks.graph import layers_of_kind
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cases.damage import DAMAGE, ruined
-from keras_vda.data.benchmarks import OFFICE31
+from keras_vda.data.benchmarks.catalogue import OFFICE31
 from keras_vda_launcher.locations import cache_folder
 
 OFFICE = OFFICE31.name

@@ -19,7 +19,7 @@ from keras_vda.auto.confidence import (
 from keras_vda.auto.few_labels import Given, corrected
 from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.common import Array
-from keras_vda.selection.collapse import class_shares
+from keras_vda.data.labels.shares import class_shares
 
 # At most 0.15, or not even a quarter of plainly foreign images would reach it.
 LIMITS = np.geomspace(0.05, 0.3, 100)[:61]

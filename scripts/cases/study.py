@@ -10,32 +10,30 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from cases.catalogue import DRAWN, FITTING, OFFICE, SITES, Case, Listing, files_of
 from cases.fitting import Example, Record, calibrate, records_of
-from keras_vda.auto.backbone import embed_classes
 from keras_vda.auto.confidence import Calibration
 from keras_vda.auto.decision import Decision
 from keras_vda.auto.labelling import Labeller
-from keras_vda.auto.pipeline import AUTO, run_auto
 from keras_vda.auto.problem import Problem, logits_of
-from keras_vda.auto.source_free import DRAWS, run_source_free
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import Array, Config
-from keras_vda.data.domains import Domain, checked
-from keras_vda.data.features import FeatureStore, predict_padded
+from keras_vda.data.cache.features import FeatureStore
+from keras_vda.data.cache.texts import embed_classes
+from keras_vda.data.labels.domains import Domain, checked
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.files import write_csv, write_json
 from keras_vda.hardware import keep_compiled_steps
 from keras_vda.networks.backbones import feature_widths, load_backbone
 from keras_vda.reporting.outcome import Outcome, Snapshot
+from keras_vda.runs.auto import adapt_auto, train_auto
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.statistics import source_statistics
-from keras_vda.selection.evidence import MAX_ROWS
 from keras_vda.training.ensemble import Trained
+from keras_vda.training.inference import through_heads
 from keras_vda.training.memory import release_memory
-from keras_vda.training.plan import REFERENCE
+from keras_vda.training.plan import AUTO, REFERENCE
 from keras_vda.training.progress import Progress
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.locations import cache_folder
@@ -157,7 +155,7 @@ class Study:
 
     def fit(self, case: Case, seed: int, shares: Any = None, **sides: Listing) -> Fitted:
         task, runner = self.prepare(case, seed, shares, **sides)
-        return Fitted(task, runner, run_auto(runner, self.calibration(case.collection)))
+        return Fitted(task, runner, train_auto(runner, self.calibration(case.collection)))
 
     def prepare(
         self, case: Case, seed: int, shares: Any = None, **sides: Listing
@@ -206,11 +204,10 @@ class Study:
         if not old:
             return Problem.of(source, labels, target, widths, embedded), truth
         shares = np.bincount(labels) / len(labels)
-        source, labels = old.statistics.sample(DRAWS, seed)
-        head = old.model.members[0].head
-        logits = predict_padded(head, np.concatenate([source, target]), MAX_ROWS)
+        source, labels = old.statistics.sample(seed)
+        found = through_heads(old.model.members, np.concatenate([source, target]))
         return Problem.of(source, labels, target, widths, embedded)._replace(
-            old_logits=logits_of(softmax(logits, axis=1)), source_shares=shares
+            old_logits=logits_of(found), source_shares=shares
         ), truth
 
     def features_of(self, listing: Listing) -> Array:
@@ -234,7 +231,7 @@ class Study:
         seen = sorted(set(files) - set(files[::3]))
         task, runner = self.prepare(case, 0, source=list(source), target=seen)
         runner.plan = runner.plan.changed(closed_set=True)
-        fitted = Fitted(task, runner, run_auto(runner, Calibration.of(self.name)))
+        fitted = Fitted(task, runner, train_auto(runner, Calibration.of(self.name)))
         statistics = source_statistics(task, runner.predictor, runner.trained[AUTO], True)
         assert statistics
         return OldRun(fitted, statistics, case.target, files[::3])
@@ -250,7 +247,9 @@ def adapted(study: Study, case: Case, seed: int) -> Config:
     old = study.old_run(case)
     # The task's source serves only to name the classes: the drawn features replace it.
     task, runner = study.prepare(case, seed)
-    statistics, calibration = old.statistics, study.calibration(case.collection)
-    decision = run_source_free(runner, statistics, old.model, statistics.classes, calibration)
+    calibration, known = study.calibration(case.collection), old.statistics
+    decision, runner.trained[AUTO] = adapt_auto(
+        runner.plan, runner.predictor, calibration, old.model.members, known.classes, known
+    )
     new = Fitted(task, runner, decision)
     return new.figures(new.probabilities(old.model))

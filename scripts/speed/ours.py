@@ -10,9 +10,9 @@ from pathlib import Path
 import keras
 
 import keras_vda as vda
-from keras_vda.data.endless import endless
-from keras_vda.data.features import FeatureCache
-from keras_vda.data.pairing import Pairs
+from keras_vda.data.cache.features import FeatureCache
+from keras_vda.data.feeding.endless import endless
+from keras_vda.data.feeding.pairing import Pairs
 from keras_vda.hardware import fastest_precision
 from keras_vda.methods import Method
 from keras_vda.networks import build_head

@@ -3,13 +3,13 @@
 import numpy as np
 from sklearn.preprocessing import normalize
 
-from keras_vda.auto import backbone
 from keras_vda.auto.confidence import Calibration
 from keras_vda.auto.problem import Problem
+from keras_vda.networks.backbones import FULL
 
 CLASSES, WIDTH = 6, 64
 DIRECTIONS = normalize(np.random.default_rng(0).normal(size=(CLASSES + 3, WIDTH)))
-CALIBRATION = Calibration.of(backbone.FULL)
+CALIBRATION = Calibration.of(FULL)
 
 
 def draw(counts, rng, noise=0.08):

@@ -9,7 +9,6 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 
-from keras_vda.auto import backbone
 from keras_vda.auto.active_learning import most_informative
 from keras_vda.auto.candidates import names, probe
 from keras_vda.auto.candidates.probe import LOGIT_SCALE, RIDGE, optimism
@@ -23,6 +22,7 @@ from keras_vda.auto.problem import Problem
 from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.auto.unknown import voted
+from keras_vda.networks.backbones import FULL, QUICK
 from tests.auto.features import CALIBRATION, CLASSES, DIRECTIONS, accuracy, draw, shifted
 
 pytestmark = pytest.mark.once
@@ -173,7 +173,7 @@ def test_the_range_widens_for_few_or_uneven_images_and_is_not_claimed_for_other_
         CALIBRATION.interval(0.7, *each) for each in ((10, even), (1000, uneven))
     ):
         assert lower < low < 0.7 < high < higher
-    assert {backbone.FULL, backbone.QUICK} <= json.loads(FITTED.read_bytes()).keys()
+    assert {FULL, QUICK} <= json.loads(FITTED.read_bytes()).keys()
     assert Calibration.of("resnet18").interval(0.9, 1000, even) == (0, 1)
 
 
@@ -221,10 +221,10 @@ def test_drawn_features_have_the_sources_means_and_covariance(monkeypatch):
     features = (rng.normal(size=(300, 6)) @ rng.normal(size=(6, 6)) + labels[:, None]).astype("f")
     reference = LinearDiscriminantAnalysis(store_covariance=True).fit(features, labels)
     drawn = LinearDiscriminantAnalysis(store_covariance=True)
-    drawn.fit(*ClassStatistics.of(features, labels).sample(40_000, seed=0))
+    drawn.fit(*ClassStatistics.of(features, labels).sample(0, 40_000))
     assert drawn.classes_.tolist() == [0, 2]
     np.testing.assert_allclose(drawn.means_, reference.means_, atol=1e-3)
     np.testing.assert_allclose(drawn.covariance_, reference.covariance_, atol=0.25)
     monkeypatch.setattr("keras_vda.auto.statistics.COMPONENTS", 2)
-    drawn.fit(*ClassStatistics.of(features, labels).sample(40_000, seed=0))
+    drawn.fit(*ClassStatistics.of(features, labels).sample(0, 40_000))
     np.testing.assert_allclose(*(np.diag(x.covariance_) for x in (drawn, reference)), rtol=0.05)

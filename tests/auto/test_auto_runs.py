@@ -1,15 +1,17 @@
 """Whole runs of `--method auto`, and their verdicts."""
 
+from pathlib import Path
+
 import keras
 import numpy as np
 import pytest
 
 import keras_vda as vda
-from keras_vda.auto import backbone
 from keras_vda.auto.candidates import CANDIDATES, probe
-from keras_vda.auto.pipeline import calibration_for
-from keras_vda.data.views import load_pixels
+from keras_vda.data.images.views import load_pixels
 from keras_vda.files import write_csv
+from keras_vda.networks.backbones import FULL
+from keras_vda.runs.auto import calibration_for
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import make_plan
 from keras_vda_launcher.settings import Settings
@@ -40,13 +42,19 @@ def test_real_photos_with_foreign_ones_among_them(data_dir, tmp_path):
     target = listing("webcam", dict.fromkeys(known, 7) | {"keyboard": 9})
     run = vda.train(source, target, out=tmp_path / "run", steps=200, progress=Listener())
     metrics, auto = run.metrics, run.metrics["auto"]
-    assert run.config["backbone"] == backbone.FULL and auto["chosen"] == ["probe", "names"]
+    assert run.config["backbone"] == FULL and auto["chosen"] == ["probe", "names"]
     assert metrics["h_score"] > 90 and metrics["source_only_accuracy"] <= 70
     assert auto["estimated_interval"][0] < metrics["target_accuracy"]
     assert run.directory.classes.read_text().splitlines() == [*known, "(unknown)"]
     (group,) = auto["unknown_groups"]
     assert len(group) > 7 and all("keyboard" in name for name in group)
     assert f"Group 1: {len(group)} images" in run.directory.report.read_text("utf-8")
+
+    listed = read_csv(source) + [row | {"label": -1} for row in read_csv(target)]
+    features = run.embed([source, target])
+    model = run.estimator().fit(features, [row["label"] for row in listed])
+    assert [*model.transduction_[18:]] == [*run.predictions.label]
+    assert 100 * model.estimated_accuracy_ == pytest.approx(auto["estimated_accuracy"], abs=0.1)
 
     rows = read_csv(run.directory.predictions)[::14]
     pixels = load_pixels([tmp_path / row["path"] for row in rows], 224, "square")
@@ -72,8 +80,29 @@ def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_pa
     np.testing.assert_allclose([p.confidence for p in run.predict(target)], stored, atol=1e-5)
 
     with pytest.raises(KeyboardInterrupt):
-        train(**run.config | {"progress": StopAt("auto", 15)})
+        train(**run.config | {"progress": StopAt("features", 0), "cache_dir": tmp_path / "new"})
     assert_same_weights(run.model, train(**run.config).model)
+
+
+def test_the_estimator_gives_the_runs_answers_from_its_features(train, studio, tmp_path):
+    colors = COLORS | {"grey": (128, 128, 128)}
+    target = write_domain(tmp_path / "four", seed=1, haze=30, count=12, colors=colors)
+    run, sources = train(target=target), sorted(Path(studio["source"]).glob("*/*"))
+    rows = run.embed([*sources, *run.predictions.path])
+    labels = [file.parent.name for file in sources] + [-1] * 48
+    model = run.estimator().fit(rows, labels)
+    assert [*model.transduction_[-48:]] == [
+        *run.predictions.label
+    ] and "(unknown)" in model.classes_
+    confidences = model.predict_proba(rows[-48:]).max(axis=1)
+    np.testing.assert_allclose(confidences, run.predictions.confidence, atol=1e-2)
+
+
+def test_fixbi_goes_on_from_an_auto_run(train):
+    start = train("auto", closed_set=True)
+    for recipe in ("fast", "finetune"):
+        run = train(recipe, method="fixbi", baseline=start.path, recipe=recipe, steps=2)
+        assert run.metrics["baseline_accuracy"] == run.metrics["target_accuracy"] == 100
 
 
 def test_a_class_that_the_source_lacks_is_unknown_unless_the_set_is_closed(train, tmp_path):
@@ -132,7 +161,7 @@ def test_a_new_candidate_counts_and_is_reported(train, monkeypatch):
 
 @pytest.mark.parametrize("change", [{}, {"image_size": 96}, {"recipe": "paper"}])
 def test_a_range_is_claimed_only_for_the_features_that_it_was_fitted_on(change):
-    plan = make_plan(Settings(backbone=backbone.FULL, **change))
+    plan = make_plan(Settings(backbone=FULL, **change))
     assert (calibration_for(plan).errors is None) == bool(change)
 
 

@@ -9,16 +9,15 @@ from PIL import Image
 import keras_vda as vda
 from keras_vda.auto.confidence import Calibration
 from keras_vda.auto.decision import decide, revised
-from keras_vda.auto.few_labels import Given
-from keras_vda.auto.finetuning import surest
 from keras_vda.auto.problem import Problem
-from keras_vda.data.rows import ArrayTable
-from keras_vda.data.sides import Alternating
-from keras_vda.data.views import strong
+from keras_vda.data.feeding.rows import ArrayTable
+from keras_vda.data.feeding.sides import Alternating
+from keras_vda.data.images.views import strong
 from keras_vda.files import write_csv
 from keras_vda.networks.backbones import feature_widths
 from keras_vda.networks.batch_norm import estimate_statistics
 from keras_vda.runs.export import FORMATS
+from keras_vda.runs.finetuning import surest
 from keras_vda.runs.planning import make_plan
 from keras_vda.training.ensemble import members_in
 from keras_vda_launcher.settings import Settings
@@ -110,11 +109,8 @@ def test_the_plan():
         return [stage.name for stage in plan.stages]
 
     fast, plan = (make_plan(Settings(recipe=recipe)) for recipe in ("fast", "finetune"))
-    assert names(plan) == ["source-only", "finetune-1", "finetune-2", "finetune-3", "auto"]
+    assert (names(fast), names(plan)) == ([], ["finetune-1", "finetune-2", "finetune-3"])
     assert make_plan(Settings(**plan.config())) == plan
-    # A table keeps the checkpoints of both in one folder.
-    first, last = ({p.checkpoint_name(p.stages[i]) for p in (fast, plan)} for i in (0, -1))
-    assert (len(first), len(last)) == (1, 2)
     whole = make_plan(Settings(recipe="finetune", backbone_rate=0.1))
     assert names(whole) == ["source-only-head", "source-only", "auto-head", "auto"]
     with pytest.raises(vda.InputError, match="--backbone-rate 1"):
@@ -129,20 +125,20 @@ def test_each_class_keeps_its_own_surest_rows():
 
 
 @once
-@pytest.mark.parametrize("given", [None, Given(np.r_[3:9, 45:51], np.repeat([0, 1], 6), 2)])
-def test_a_revision_corrects_labels_and_leaves_foreign_images(given):
+def test_a_revision_corrects_labels_and_leaves_foreign_images():
     rng, labels = np.random.default_rng(0), np.repeat([0, 1], 30)
 
     def features(noise):
         return [np.eye(6)[labels] + rng.normal(0, noise, (60, 6)) for _ in range(2)]
 
-    (source, target), calibration = features(0.9), Calibration.of("")
-    problem = Problem.of(source, labels, target, [6])
-    first, foreign = decide(problem, calibration, True, given), np.arange(60) < 2
+    (source, target), (more_source, more_target) = features(0.9), features(0.05)
+    calibration, foreign = Calibration.of(""), np.arange(60) < 2
+    first = decide(Problem.of(source, labels, target, [6]), calibration, True)
     with_column = np.where(foreign[:, None], [0, 0, 1], np.pad(first.labels, [(0, 0), (0, 1)]))
     ranges = np.pad(first.share_intervals, [(0, 0), (0, 1)])
     first = first._replace(labels=with_column, foreign=foreign, share_intervals=ranges)
-    second = revised(first, calibration, given, problem.with_features(*features(0.05)))
+    both = Problem.of(np.c_[more_source, source], labels, np.c_[more_target, target][2:], [6, 6])
+    second = revised(first, decide(both, calibration, True))
     errors = [(each.labels.argmax(axis=1) != labels)[2:].sum() for each in (first, second)]
     assert errors[1] < errors[0] / 2
     np.testing.assert_array_equal(second.labels[:2], first.labels[:2])

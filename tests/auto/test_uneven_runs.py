@@ -5,8 +5,8 @@ import pytest
 from PIL import Image, ImageFilter
 
 import keras_vda as vda
-from keras_vda.auto.backbone import QUICK
 from keras_vda.files import write_csv
+from keras_vda.networks.backbones import QUICK
 from tests.samples import COLORS, read_csv, write_domain
 
 pytestmark = pytest.mark.once

@@ -12,10 +12,11 @@ import pytest
 import keras_vda as vda
 from keras_vda import InputError
 from keras_vda.cli import datasets
-from keras_vda.data import benchmarks, download
-from keras_vda.data.benchmark_files import BenchmarkFiles
-from keras_vda.data.benchmarks import BENCHMARKS, OFFICE31, OFFICE_HOME, SCENARIOS
-from keras_vda.data.images import read_image
+from keras_vda.data.benchmarks import catalogue as benchmarks
+from keras_vda.data.benchmarks import download
+from keras_vda.data.benchmarks.catalogue import BENCHMARKS, OFFICE31, OFFICE_HOME, SCENARIOS
+from keras_vda.data.benchmarks.files import BenchmarkFiles
+from keras_vda.data.images.reading import read_image
 from keras_vda.runs.experiment import Experiment
 from keras_vda.studies.published import ROWS
 from keras_vda_launcher import commands

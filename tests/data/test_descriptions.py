@@ -1,7 +1,7 @@
 import pytest
 
 from keras_vda import InputError
-from keras_vda.data.descriptions import read_descriptions
+from keras_vda.data.labels.descriptions import read_descriptions
 
 pytestmark = pytest.mark.once
 

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import pytest
 
-from keras_vda.data.domains import checked, read_domain
-from keras_vda.data.features import FILL_ATTEMPTS, FeatureCache
-from keras_vda.data.vectors import VectorFile
-from keras_vda.data.views import load_pixels
+from keras_vda.data.cache.features import FILL_ATTEMPTS, FeatureCache
+from keras_vda.data.cache.vectors import VectorFile
+from keras_vda.data.images.views import load_pixels
+from keras_vda.data.labels.domains import checked, read_domain
 from keras_vda.hardware import images_at_once
 from keras_vda.networks import load_backbone
 from keras_vda.networks.surgery import clone
@@ -130,7 +130,7 @@ def test_a_cache_without_checksums_keeps_its_sound_vectors(backbone, photos):
 
 def test_rounded_features_are_kept_apart_from_exact_ones(backbone, photos, monkeypatch):
     extract(backbone, photos)
-    monkeypatch.setattr("keras_vda.data.features.arithmetic", lambda: "tf32")
+    monkeypatch.setattr("keras_vda.data.cache.features.arithmetic", lambda: "tf32")
     assert extract(backbone, photos) == 36
 
 

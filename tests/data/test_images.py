@@ -5,12 +5,12 @@ import pytest
 from PIL import Image
 
 from keras_vda import InputError
-from keras_vda.data import images
-from keras_vda.data.domains import checked, class_names_of, read_domain
-from keras_vda.data.images import read_image
+from keras_vda.data.images import reading as images
+from keras_vda.data.images.reading import read_image
+from keras_vda.data.images.views import VIEWS, PixelReader
+from keras_vda.data.labels.domains import checked, class_names_of, read_domain
 from keras_vda.data.storing import open_domain
 from keras_vda.data.tasks import Task
-from keras_vda.data.views import VIEWS, PixelReader
 from tests.samples import COLORS, write_domain
 
 pytestmark = pytest.mark.once

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import keras_vda as vda
-from keras_vda.data.domains import read_domain
-from keras_vda.data.images import read_image
+from keras_vda.data.images.reading import read_image
+from keras_vda.data.labels.domains import read_domain
 from keras_vda.runs.request import DataRequest
 from tests.samples import COLORS, write_domain
 

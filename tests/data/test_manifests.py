@@ -5,9 +5,9 @@ import openpyxl
 import pytest
 
 from keras_vda import InputError
-from keras_vda.data import manifests
-from keras_vda.data.domains import read_domain
-from keras_vda.data.manifests import Hints
+from keras_vda.data.labels import manifests
+from keras_vda.data.labels.domains import read_domain
+from keras_vda.data.labels.manifests import Hints
 
 pytestmark = pytest.mark.once
 

@@ -13,9 +13,10 @@ import tifffile
 from PIL import Image, ImageCms, PngImagePlugin
 
 import keras_vda as vda
-from keras_vda.data import images, threads
-from keras_vda.data.domains import checked, read_domain
-from keras_vda.data.images import read_image, with_image
+from keras_vda import threads
+from keras_vda.data.images import reading as images
+from keras_vda.data.images.reading import read_image, with_image
+from keras_vda.data.labels.domains import checked, read_domain
 from keras_vda.data.storing import open_domain
 from keras_vda.runs.request import DataRequest
 from tests.samples import assert_same_weights, read_csv
@@ -283,7 +284,7 @@ def test_only_a_damaged_file_is_called_so(tmp_path, monkeypatch):
 def test_threads_decode_no_more_pixels_at_once_than_the_bound(tmp_path, monkeypatch):
     png(tmp_path / "a.png", GREY)
     monkeypatch.setattr(images, "_decoded_pixels", threads.Budget(2 * GREY.size))
-    monkeypatch.setattr("keras_vda.data.threads.cores", lambda: 6)
+    monkeypatch.setattr("keras_vda.threads.cores", lambda: 6)
     holding, pair = set(), threading.Barrier(2, timeout=30)
 
     def hold(image):

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 import keras_vda as vda
-from keras_vda.data import features
-from keras_vda.data.sides import Share
+from keras_vda.data.cache import features
+from keras_vda.data.feeding.sides import Share
 from keras_vda.methods import METHODS
 from keras_vda_launcher import commands
 from tests.clusters import PATIENCE_S, finished, started
@@ -191,7 +191,7 @@ def test_shares_make_up_the_batch(studio):
 def test_features_left_on_disk_train_the_same_head(studio, tmp_path, monkeypatch, no_report):
     held = train(studio, tmp_path / "held")
     monkeypatch.setattr(features, "MAX_HELD_BYTES", 0)
-    monkeypatch.setattr("keras_vda.data.vectors.ROWS_PER_QUERY", 5)
+    monkeypatch.setattr("keras_vda.data.cache.vectors.ROWS_PER_QUERY", 5)
     monkeypatch.setattr("keras_vda.training.inference.HEAD_BATCH_SIZE", 7)
     read = train(studio, tmp_path / "read")
     assert_same_weights(held.model, read.model)

@@ -7,9 +7,9 @@ import pytest
 from sklearn.preprocessing import normalize
 
 import keras_vda as vda
-from keras_vda.auto.backbone import embed_classes
-from keras_vda.data.features import weights_digest
-from keras_vda.data.views import load_pixels
+from keras_vda.data.cache.features import weights_digest
+from keras_vda.data.cache.texts import embed_classes
+from keras_vda.data.images.views import load_pixels
 from keras_vda.networks import load_backbone
 from keras_vda.networks.backbones import feature_widths
 from keras_vda.networks.positions import resample_table

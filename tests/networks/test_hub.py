@@ -10,8 +10,9 @@ from click.testing import CliRunner
 from huggingface_hub import constants
 
 import keras_vda as vda
-from keras_vda.auto.backbone import FULL, embed_classes
+from keras_vda.data.cache.texts import embed_classes
 from keras_vda.networks import load_backbone
+from keras_vda.networks.backbones import FULL
 from keras_vda.networks.hub import PINNED, fetch
 from keras_vda.runs.experiment import Experiment
 from keras_vda_launcher import main

@@ -6,7 +6,7 @@ import pytest
 from keras import layers
 
 import keras_vda as vda
-from keras_vda.data.features import predict_padded
+from keras_vda.data.cache.features import predict_padded
 from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.surgery import clone
 from tests.samples import assert_same_weights

@@ -11,8 +11,8 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from keras_vda import InputError
-from keras_vda.data.domains import read_domain
-from keras_vda.data.names import UNKNOWN
+from keras_vda.data.labels.domains import read_domain
+from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.reporting.labelling import Question, check_free, write_labelling
 
 pytestmark = pytest.mark.once

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import keras_vda as vda
-from keras_vda.data.domains import checked, read_domain
+from keras_vda.data.labels.domains import checked, read_domain
 from keras_vda.data.tasks import Task
-from keras_vda.reporting.metrics import paired_gain
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.selection import DEFAULT_SCORE
+from keras_vda.verdict import paired_gain
 from tests.samples import COLORS, read_csv, write_domain
 
 pytestmark = pytest.mark.once

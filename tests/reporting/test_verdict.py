@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from keras_vda.reporting.verdict import by_cross_validation, by_labels
+from keras_vda.verdict import by_cross_validation, by_labels
 
 pytestmark = pytest.mark.once
 

@@ -6,7 +6,7 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.cli import distill as command
-from keras_vda.data.domains import Domain, checked
+from keras_vda.data.labels.domains import Domain, checked
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import DistillSettings
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import keras_vda as vda
 from keras_vda.cli import export as command
-from keras_vda.data.views import load_pixels
+from keras_vda.data.images.views import load_pixels
 from keras_vda.networks import build_head, load_backbone
 from keras_vda.runs.export import FORMATS, export_model, export_run
 from keras_vda.runs.quantization import Sample, damage, quantize_onnx, target_sample

@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 
 import keras_vda as vda
-from keras_vda.data.domains import read_domain
-from keras_vda.data.images import read_image
-from keras_vda.data.views import load_pixels
-from keras_vda.runs.directory import FORMAT_VERSION, RunDirectory
+from keras_vda.data.images.reading import read_image
+from keras_vda.data.images.views import load_pixels
+from keras_vda.data.labels.domains import read_domain
+from keras_vda.runs.configs import FORMAT_VERSION
+from keras_vda.runs.directory import RunDirectory
 from keras_vda.training.ensemble import members_in
 from tests import reference
 from tests.samples import COLORS, StopAt, assert_same_weights, read_csv, write_domain

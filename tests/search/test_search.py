@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import keras_vda as vda
-from keras_vda.data.domains import read_domain
+from keras_vda.data.labels.domains import read_domain
 from keras_vda.runs.planning import make_plan
 from keras_vda.search import MethodHyperModel, Tuner, workers
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate

@@ -15,7 +15,7 @@ from sklearn.model_selection import train_test_split
 
 import keras_vda as vda
 from keras_vda import selection
-from keras_vda.data.rows import ArrayTable
+from keras_vda.data.feeding.rows import ArrayTable
 from keras_vda.selection import SCORES, LabelFreeScores, certainty
 from keras_vda.selection.evidence import Evidence, Observation
 from tests.samples import assert_same_weights, blob_pairs, blobs, mlp, small_method

@@ -4,7 +4,7 @@ from PIL import Image
 
 import keras_vda as vda
 from keras_vda import diagnostics
-from keras_vda.data.benchmarks import OFFICE31
+from keras_vda.data.benchmarks.catalogue import OFFICE31
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import make_plan
 from keras_vda.studies import figures, formats, moons

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import keras_vda as vda
-from keras_vda.data.domains import read_domain
-from keras_vda.data.endless import endless
-from keras_vda.data.views import VIEWS, PixelReader
+from keras_vda.data.feeding.endless import endless
+from keras_vda.data.images.views import VIEWS, PixelReader
+from keras_vda.data.labels.domains import read_domain
 from keras_vda.networks.surgery import policies_within
 from keras_vda.training import extraction, stepping
 from tests.samples import assert_same_weights, blob_pairs, mlp, read_csv

@@ -1,0 +1,1 @@
+"""The papers' benchmarks, and the demo's digits."""

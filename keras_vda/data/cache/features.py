@@ -1,0 +1,168 @@
+"""A frozen backbone's features, computed once for each image and kept on disk."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from keras_vda.common import Array
+from keras_vda.data.cache.vectors import VectorFile
+from keras_vda.data.feeding.rows import ArrayTable, Row, Seed, Table
+from keras_vda.data.images.reading import ImagePath
+from keras_vda.data.images.views import load_pixels
+from keras_vda.errors import InputError
+from keras_vda.hardware import arithmetic, images_at_once, release_freed_memory
+from keras_vda.networks.kernels import fast_kernels
+from keras_vda.networks.surgery import clone, config_without, without_names
+from keras_vda.threads import one_ahead
+
+VIEWS_VERSION = 1  # raise it when a change to a view changes its pixels
+FILL_ATTEMPTS = 3  # damage that shows only while writing takes the whole file with it
+MAX_HELD_BYTES = 2**28  # of one side's features
+# Parts of a Keras config that differ between equal models.
+INCIDENTAL_KEYS = frozenset(
+    {"shared_object_id", "trainable", "build_config", "compile_config", "seed"}
+)
+
+
+class FeatureCache:
+    """Features keyed by image content, in one SQLite file for each backbone and preprocessing.
+
+    An interrupted run keeps the batches that it finished, and several runs can share the file.
+
+    Attributes:
+        computed: How many images this object has had to run through the backbone.
+    """
+
+    def __init__(self, folder: Path, backbone: keras.Model, image_size: int, view: str) -> None:
+        self.backbone, self.image_size, self.view = backbone, image_size, view
+        self.file = folder / f"{_fingerprint(backbone, image_size, view)}.sqlite"
+        self.width: int = backbone.outputs[0].shape[-1]
+        self.computed = 0
+        self._vectors = VectorFile(self.file, self.width)
+        release_freed_memory()
+
+    def fill(
+        self,
+        paths: Sequence[ImagePath],
+        digests: Sequence[bytes],
+        on_progress: Callable[[int, int], None] = lambda done, total: None,
+    ) -> None:
+        """Compute what the cache lacks of these files. `digests` holds their `pixel_digest`s."""
+        for _ in range(FILL_ATTEMPTS):
+            if not (missing := self.missing(digests)):
+                return
+            files = dict(zip(digests, paths, strict=True))
+            starts = range(0, len(missing), images_at_once())
+            batches = pixel_batches([files[d] for d in missing], self.image_size, self.view)
+            for start, pixels in zip(starts, batches, strict=True):
+                on_progress(start, len(missing))
+                batch = missing[start : start + len(pixels)]
+                if new := self.missing(batch):  # another run may have got there first
+                    self.add(new, predict_padded(self.backbone, pixels[[*map(batch.index, new)]]))
+            on_progress(len(missing), len(missing))
+
+    def missing(self, digests: Sequence[bytes]) -> list[bytes]:
+        """Those without intact features, each once."""
+        distinct = list(dict.fromkeys(digests))
+        stored = {digest for digest, _ in self._vectors.intact(distinct)}
+        return [digest for digest in distinct if digest not in stored]
+
+    def add(self, digests: Sequence[bytes], vectors: Array) -> None:
+        self.computed += len(digests)
+        self._vectors.add(digests, vectors)
+
+    def read(self, digests: Sequence[bytes]) -> Array:
+        """One row for each digest, which must be in the cache."""
+        rows: dict[bytes, list[int]] = {}
+        for row, digest in enumerate(digests):
+            rows.setdefault(digest, []).append(row)
+        features = np.empty((len(digests), self.width), "float32")
+        for digest, vector in self._vectors.intact(list(rows)):
+            features[rows.pop(digest)] = vector
+        if rows:
+            raise InputError(f"{self.file} has lost features during the run. Repeat the command.")
+        return features
+
+    def table(self, digests: Sequence[bytes], labels: Array | None = None) -> Table:
+        """These rows for training: in memory if they are few, else read batch by batch."""
+        if 4 * self.width * len(digests) <= MAX_HELD_BYTES:
+            return ArrayTable(self.read(digests), labels)
+        return CachedTable(self, digests, labels)
+
+
+class CachedTable:
+    """Rows that stay in the cache until a batch needs them."""
+
+    def __init__(self, cache: FeatureCache, digests: Sequence[bytes], labels: Array | None) -> None:
+        self.cache, self.digests, self.labels = cache, digests, labels
+
+    def __len__(self) -> int:
+        return len(self.digests)
+
+    def take(self, indices: Array, seed: Seed) -> Row:
+        features = self.cache.read([self.digests[i] for i in indices])
+        return features, None if self.labels is None else self.labels[indices]
+
+
+class FeatureStore:
+    """The caches in one folder. Opening one hashes its backbone, so each is opened once."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._caches: dict[tuple[keras.Model, int, str, str | None], FeatureCache] = {}
+
+    @property
+    def computed(self) -> int:
+        return sum(cache.computed for cache in self._caches.values())
+
+    def cache(
+        self, backbone: keras.Model, image_size: int, view: str, policy: str | None = None
+    ) -> FeatureCache:
+        key = backbone, image_size, view, policy
+        if key not in self._caches:
+            working = clone(backbone, policy) if policy else backbone
+            self._caches[key] = FeatureCache(self.folder, working, image_size, view)
+        return self._caches[key]
+
+
+def pixel_batches(paths: Sequence[ImagePath], image_size: int, view: str) -> Iterator[Array]:
+    """Batches for `predict_padded`. The next is decoded while the model works on this one."""
+    count = images_at_once()
+    batches = (paths[first : first + count] for first in range(0, len(paths), count))
+    return one_ahead(lambda batch: load_pixels(batch, image_size, view), batches)
+
+
+def predict_padded(model: keras.Model, pixels: Array, size: int | None = None) -> Any:
+    """Predict at one batch size, by default `images_at_once()`, so that nothing compiles twice."""
+    padding = [(0, (size or images_at_once()) - len(pixels))] + [(0, 0)] * (pixels.ndim - 1)
+    with fast_kernels(model, pixels, training=False):
+        outputs = model.predict_on_batch(np.pad(pixels, padding))
+    return keras.tree.map_structure(lambda output: output[: len(pixels)], outputs)
+
+
+def weights_digest(model: keras.Model) -> str:
+    digest = hashlib.sha256()
+    for weight in model.weights:
+        # KerasHub makes this one int64 on TensorFlow alone.
+        dtype = "int32" if weight.path.endswith("siglip_embedding/position_ids") else None
+        digest.update(np.ascontiguousarray(weight.numpy(), dtype).tobytes())
+    return digest.hexdigest()
+
+
+def architecture_digest(model: keras.Model) -> str:
+    return hashlib.sha256(json.dumps(_architecture(model), sort_keys=True).encode()).hexdigest()
+
+
+def _architecture(model: keras.Model) -> Any:
+    return without_names(config_without(model, INCIDENTAL_KEYS))
+
+
+def _fingerprint(backbone: keras.Model, image_size: int, view: str) -> str:
+    identity = [VIEWS_VERSION, image_size, view, _architecture(backbone), weights_digest(backbone)]
+    identity += filter(None, [arithmetic()])
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,0 +1,1 @@
+"""Feeding `fit`: any kind of input as paired batches of both domains."""

@@ -1,0 +1,1 @@
+"""Finding labelled files: folders, lists and manifests, and the names of their classes."""
