@@ -40,5 +40,5 @@ $(BIN)/python:
 	touch $@
 
 .venv/.all: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install -q -e ".[jax,torch,onnx,litert,dicom,dev]" "$(TORCH)"
+	$(BIN)/pip install -q -e ".[jax,torch,onnx,litert,dev]" "$(TORCH)"
 	touch $@ .venv/.core

@@ -7,6 +7,8 @@ from numbers import Integral, Real
 from keras_vda_launcher.errors import InputError as InputError
 from keras_vda_launcher.errors import check_choice as check_choice
 
+NOT_IMAGES = "For a table of other things than images, use vda.AutoClassifier in Python."
+
 
 def check_number(name: str, value: object, low: float = 0.0, high: float = math.inf) -> None:
     if not (_is_finite(value) and low <= value <= high):  # type: ignore[operator]

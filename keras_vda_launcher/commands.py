@@ -19,6 +19,18 @@ from keras_vda_launcher.settings import (
 from keras_vda_launcher.start import Command, start
 
 OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace the file at --out.")
+THRESHOLD = click.option(
+    "--threshold",
+    multiple=True,
+    metavar="CLASS=P",
+    help="Answer that class just where its probability is higher, as in defect=0.12. Repeatable.",
+)
+FAIL_BELOW = click.option(
+    "--fail-below",
+    type=click.FloatRange(0, 100),
+    metavar="PERCENT",
+    help="End with exit status 1 unless the accuracy is at least this.",
+)
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 SCENARIOS = (
     "closed",
@@ -148,13 +160,24 @@ def _with_data(settings: Settings) -> Settings:
     default=0.0,
     help="Leave the label empty below this confidence.",
 )
+@click.option("--probabilities", is_flag=True, help="Add a column for each class.")
+@THRESHOLD
+@click.option(
+    "--summary",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the check of the batch as JSON.",
+)
+@FAIL_BELOW
 @flag("root")
 @flag("strict")
 @flag("path_column")
 @OVERWRITE
 @flag("backend")
 def predict(**arguments: Any) -> None:
-    """Classify IMAGES (files, folders or manifests) with the model of RUN, as CSV."""
+    """Classify IMAGES (files, folders or manifests) with the model of RUN, as CSV.
+
+    It also estimates the accuracy on them, and says whether anything needs to be done.
+    """
     start("predict", **arguments)
 
 
@@ -164,6 +187,13 @@ def predict(**arguments: Any) -> None:
 @click.option(
     "--out", type=click.Path(dir_okay=False, path_type=Path), help="Also write the figures as JSON."
 )
+@click.option(
+    "--recall",
+    multiple=True,
+    metavar="CLASS=SHARE",
+    help="Find the threshold that catches so much of a class, as in defect=95%. Repeatable.",
+)
+@FAIL_BELOW
 @flag("root")
 @flag("strict")
 @flag("path_column")
@@ -231,6 +261,7 @@ def distill(run: Path, **given: Any) -> None:
     metavar="DOMAIN",
     help="Images to calibrate and check --int8 on. Default: the run's target.",
 )
+@THRESHOLD
 @flag("backend")
 def export(**arguments: Any) -> None:
     """Write the model of RUN for serving, and check it in its own runtime."""

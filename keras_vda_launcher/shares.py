@@ -15,9 +15,7 @@ def stated_shares(given: Any) -> list[str]:
     >>> stated_shares({"intact": 0.95}), stated_shares(["intact = 95 %"]), stated_shares("Even")
     (['intact=0.95'], ['intact=0.95'], ['even'])
     """
-    if isinstance(given, Mapping):
-        given = [f"{name}={share}" for name, share in given.items()]
-    entries = list(map(str, given if isinstance(given, list | tuple) else [given]))
+    entries = entries_of(given)
     if {each.strip().lower() for each in entries} == {EVEN}:
         return [EVEN]
     pairs = sorted(shares_in(entries))
@@ -26,23 +24,30 @@ def stated_shares(given: Any) -> list[str]:
     return [f"{name}={share:.6g}" for name, share in pairs]
 
 
-def shares_in(entries: Iterable[str]) -> list[tuple[str, float]]:
-    return [(entry.rpartition("=")[0].strip(), _fraction(entry)) for entry in entries]
+def entries_of(given: Any) -> list[str]:
+    if isinstance(given, Mapping):
+        given = [f"{name}={share}" for name, share in given.items()]
+    return list(map(str, given if isinstance(given, list | tuple) else [given]))
 
 
-def _fraction(entry: str) -> float:
+def shares_in(entries: Iterable[str], flag: str = "--target-shares") -> list[tuple[str, float]]:
+    return [(entry.rpartition("=")[0].strip(), _fraction(entry, flag)) for entry in entries]
+
+
+def _fraction(entry: str, flag: str) -> float:
     name, _, text = (part.strip() for part in entry.rpartition("="))
     try:
         share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         name = ""
     if not name:
+        even = f", or just the word {EVEN} with no other" * (flag == "--target-shares")
         raise InputError(
-            "--target-shares takes a class and its share, such as intact=95% or intact=0.95, or "
-            f"just the word {EVEN} with no other; got {entry!r:.80}."
+            f"{flag} takes a class and its share, such as intact=95% or intact=0.95{even}; got "
+            f"{entry!r:.80}."
         )
     if not 0 <= share <= 1:
         raise InputError(
-            f"A share must be from 0% to 100% with its % sign, or from 0 to 1; got {entry!r:.80}."
+            f"{flag} must be from 0% to 100% with its % sign, or from 0 to 1; got {entry!r:.80}."
         )
     return share

@@ -16,7 +16,7 @@ from keras_vda.common import Config
 from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import images_of
 from keras_vda.networks.backbones import FULL
-from keras_vda.reporting.drift import FEWEST_IMAGES
+from keras_vda.reporting.batch import FEWEST_IMAGES
 from keras_vda.runs.labelling import informative
 from keras_vda.runs.statistics import target_statistics
 from keras_vda.training.plan import AUTO

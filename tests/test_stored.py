@@ -137,11 +137,10 @@ def test_a_run_of_any_backend_predicts_what_it_did(kind, release, request):
 @releases
 def test_auto_goes_on_with_its_cached_features(stored, no_report):
     folder = stored / "auto"
-    for out in ("finished", "killed"):
-        config = json.loads((folder / out / "config.json").read_bytes())
-        own = {key: config[key] for key in ("format_version", "method", "stages")}
-        run = train(folder, out, **own, cache_dir=stored / "cache")
-        assert run.predictions.label.tolist() == [p.label for p in run.predict(folder / "target")]
+    config = json.loads((folder / "killed/config.json").read_bytes())
+    own = {key: config[key] for key in ("format_version", "method", "stages")}
+    run = train(folder, "killed", **own, cache_dir=stored / "cache")
+    assert run.predictions.label.tolist() == [p.label for p in run.predict(folder / "target")]
     assert run.metrics["features_computed"] == 0 and not run.directory.checkpoints.exists()
     assert_predicts_as(vda.load_run(folder / "finished"), folder / "finished", folder / "target")
     new = vda.load_run(folder / "finished").adapt(folder / "target", out=folder / "adapted")

@@ -55,12 +55,12 @@ class Calibration(NamedTuple):
     def interval(self, estimate: float, images: int, shares: Array) -> tuple[float, float]:
         if self.errors is None:
             return 0.0, 1.0
-        low, high = _moved(np.array(estimate), np.array(self.errors) * error_scale(images, shares))
+        low, high = moved(np.array(estimate), np.array(self.errors) * error_scale(images, shares))
         return float(low), float(high)
 
     def share_intervals(self, shares: Array, estimate: float) -> Array:
         width = self.share_error * (1 - estimate)
-        return _moved(share_hull(shares, estimate), np.array([[-width], [width]]))
+        return moved(share_hull(shares, estimate), np.array([[-width], [width]]))
 
 
 def error_scale(images: int, shares: Array) -> float:
@@ -78,7 +78,7 @@ def arcsine(shares: Array) -> Array:
     return np.arcsin(np.sqrt(np.clip(shares, 0, 1)))
 
 
-def _moved(shares: Array, by: Array) -> Array:
+def moved(shares: Array, by: Array) -> Array:
     return np.sin((arcsine(shares) + by).clip(0, np.pi / 2)) ** 2
 
 

@@ -24,7 +24,6 @@ from keras_vda.common import MAX_ROWS, Array, evenly_spaced
 from keras_vda.data.labels.shares import class_shares
 
 # All were chosen on the collections that docs/results.md calls seen.
-INVERSE_PENALTY = 0.3  # scikit-learn's C
 LABEL_WEIGHT = 5.0  # of a given label, against a source row
 PULL = 3.0  # towards the stated shares
 # In log-likelihood a row: what an offset must gain, and by how much two fits count as equal.
@@ -81,7 +80,7 @@ class Table(NamedTuple):
             linear.weights[:, :classes], linear.bias[:classes] = (x[..., :classes] for x in old)
             return Classifier(scaling, linear)
         scaling = Standardizing.of(self.source, squashes=False)
-        return Classifier(scaling, self._regression(scaling, given, 1.0))
+        return Classifier(scaling, self._regression(scaling, given))
 
     def adapted(self, offset: Array, given: Given | None) -> Classifier:
         """A column in which the domains differ much is spread widely over both, and counts less."""
@@ -91,7 +90,7 @@ class Table(NamedTuple):
         if self.old and not given:  # learning from the stand-ins would only lose
             linear = self.unadapted().linear
         else:
-            linear = self._regression(scaling, given, INVERSE_PENALTY)
+            linear = self._regression(scaling, given)
         if self.stated_shares is not None:
             bias = linear.bias + self._towards_shares(linear.logits(scaling(self.target)))
             linear = linear._replace(bias=bias)
@@ -101,7 +100,7 @@ class Table(NamedTuple):
         width = given.width if given else len(self.source_shares)
         return Linear(np.zeros((self.source.shape[1], width)), np.full(width, NEVER))
 
-    def _regression(self, scaling: Standardizing, given: Given | None, c: float) -> Linear:
+    def _regression(self, scaling: Standardizing, given: Given | None) -> Linear:
         rows, labels = scaling._replace(offset=0.0)(self.source), self.labels
         weights = (self.source_shares * len(labels) / np.bincount(labels))[labels]
         if given:
@@ -110,7 +109,7 @@ class Table(NamedTuple):
                 np.r_[labels, given.labels],
             )
             weights = np.r_[weights, np.full(len(given.rows), LABEL_WEIGHT)]
-        model = LogisticRegression(C=c, max_iter=1000).fit(rows, labels, weights)
+        model = LogisticRegression(max_iter=1000).fit(rows, labels, weights)
         linear = self._empty(given)
         linear.bias[model.classes_] = 0
         learnt = model.classes_[-len(model.coef_) :]  # of two classes, only the second has weights

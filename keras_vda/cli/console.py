@@ -12,17 +12,18 @@ from keras_vda.errors import InputError
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.progress import ConsoleProgress, Progress, printable
 
-MISTAKE = 2
+NOT_MET, MISTAKE = 1, 2
+SHOWN_CLASSES = 10
 
 
-def guarded(command: Callable[..., None], **arguments: Any) -> int:
+def guarded(command: Callable[..., int | None], **arguments: Any) -> int:
     """Run the command and return its exit status."""
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # Every stage has a new model, which TensorFlow takes for needless retracing.
     logging.getLogger("tensorflow").setLevel(logging.ERROR)
     try:
-        command(**arguments)
+        return command(**arguments) or 0
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:
@@ -30,6 +31,26 @@ def guarded(command: Callable[..., None], **arguments: Any) -> int:
         print(f"{line_break}Error: {printable(str(error))}", file=sys.stderr)
         return MISTAKE
     return 0
+
+
+def gate(console: Progress, accuracy: float | None, bar: float | None) -> int:
+    """The exit status of `--fail-below`. An accuracy that is not known does not meet it."""
+    if bar is None or (accuracy is not None and accuracy >= bar):
+        return 0
+    found = "is not known" if accuracy is None else f"is {accuracy:.1f} %"
+    console.note(f"Failed: the accuracy {found}, and --fail-below asks for {bar:g} %.")
+    return NOT_MET
+
+
+def note_shares(console: Progress, figures: Config) -> None:
+    """Of the commonest classes, with their ranges and changes where those are known."""
+    shares, changes = figures["class_shares"], figures.get("class_share_changes")
+    names = sorted(shares, key=shares.get, reverse=True)[:SHOWN_CLASSES]
+    for name in names:
+        low, high = (100 * end for end in figures["class_share_intervals"][name])
+        line = f"  {name:<{max(map(len, names))}}  {100 * shares[name]:3.0f} %"
+        line += f" ({low:.0f} to {high:.0f})" * ((low, high) != (0, 100))
+        console.note(line + (f", {100 * changes[name]:+.0f} from the run's" if changes else ""))
 
 
 def summarize(console: ConsoleProgress, run: StoredRun) -> None:

@@ -15,13 +15,15 @@ def main(
     overwrite: bool,
     int8: bool,
     target: Sequence[str],
+    threshold: Sequence[str] = (),
 ) -> None:
     loaded = StoredRun(run)
     print("Converting the model and checking the result", flush=True)
-    export = export_run(loaded, out, format, overwrite, int8, list(target) or None)
+    export = export_run(loaded, out, format, overwrite, int8, list(target) or None, threshold)
     size = loaded.config["image_size"]
     print(f"Wrote {export.path} and {export.classes}")
-    print(f"Input: float32 (batch, {size}, {size}, 3), RGB in 0-255. Output: class probabilities.")
+    output = "scores, of which the highest is the decision" if threshold else "class probabilities"
+    print(f"Input: float32 (batch, {size}, {size}, 3), RGB in 0-255. Output: {output}.")
     print(f"Resize images to that as the run did: {RESIZING[loaded.config['view']]}.")
     if export.int8:
         _describe(export.int8)

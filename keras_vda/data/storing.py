@@ -24,7 +24,7 @@ from keras_vda.data.labels.domains import Domain, read_domain
 from keras_vda.data.labels.finding import archive_of
 from keras_vda.data.labels.manifests import NO_HINTS, Hints
 from keras_vda.data.tfds import TFDS_PREFIX, read_tfds
-from keras_vda.errors import InputError
+from keras_vda.errors import NOT_IMAGES, InputError
 from keras_vda.files import write_atomically
 
 CHANNEL_COUNTS = (1, 3, 4)
@@ -153,7 +153,9 @@ def _encoded(
 def _white(data: Any, name: str, dtype: Any, deep_types: Collection[str]) -> float | None:
     """255 or 1 for all the images, or a dark one would pass for one in 0–1. None if deep."""
     if dtype.kind not in "iufb":
-        raise InputError(f"{name} must hold pixels. Give paths as a list, not in an array.")
+        raise InputError(
+            f"{name} must hold pixels. Give paths as a list, not in an array. {NOT_IMAGES}"
+        )
     if sample_type(dtype) in deep_types:
         return None
     extremes = np.array(
@@ -193,7 +195,7 @@ def _file_of(image: Array, white: float | None, name: str) -> bytes:
     if image.ndim != 2 and not (image.ndim == 3 and image.shape[-1] in CHANNEL_COUNTS):
         raise InputError(
             f"{name} must hold images of shape (height, width) or (height, width, channels), with "
-            f"the first axis counting images; one has the shape {image.shape}."
+            f"the first axis counting images; one has the shape {image.shape}. {NOT_IMAGES}"
         )
     image, content = image[..., 0] if image.shape[2:] == (1,) else image, io.BytesIO()
     if white is None:

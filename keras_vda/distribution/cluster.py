@@ -16,9 +16,10 @@ from contextvars import ContextVar
 import keras
 import numpy as np
 
+from keras_vda.backends import backend
+from keras_vda.backends.engine import Engine
 from keras_vda.common import Array, Config
 from keras_vda.data.feeding.sides import Share
-from keras_vda.distribution.engines import Engine, open_engine
 from keras_vda.errors import InputError
 
 _active: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
@@ -106,8 +107,9 @@ def active_cluster() -> Cluster | None:
 
 @contextmanager
 def open_cluster(devices: int | str | None, clustered: bool = False) -> Iterator[Cluster | None]:
-    """Runs that train within use these devices; see `open_engine`. One device needs no cluster."""
-    engine = open_engine(devices, clustered) if clustered or devices not in (None, 1) else None
+    """Runs that train within use so many devices, `"all"`, or the environment's cluster."""
+    count = None if devices in (None, "all") else int(devices or 0)
+    engine = backend.engine(count, clustered) if clustered or devices not in (None, 1) else None
     if engine is None or engine.devices == 1:
         yield None
         return
@@ -120,6 +122,17 @@ def open_cluster(devices: int | str | None, clustered: bool = False) -> Iterator
         raise
     finally:
         _active.reset(token)
+
+
+@contextmanager
+def undistributed() -> Iterator[None]:
+    """For models on one device, in the midst of a distributed `fit`."""
+    distribution = keras.distribution.distribution()
+    keras.distribution.set_distribution(None)
+    try:
+        yield
+    finally:
+        keras.distribution.set_distribution(distribution)
 
 
 def _leave_at_once() -> None:

@@ -6,29 +6,14 @@ from typing import Any
 
 import keras
 
+from keras_vda.backends import backend
 from keras_vda.data.feeding.sides import WHOLE, Share
 from keras_vda.errors import InputError
-from keras_vda_launcher.cluster import by_torchrun
-
-
-def torch_processes() -> int:
-    """How many are in torch's process group. Outside one, each would train a model of its own."""
-    if keras.backend.backend() != "torch":
-        return 1
-    from keras_vda.distribution.torch_group import is_alone, process_count
-
-    is_meant = by_torchrun() or keras.distribution.distribution()
-    if is_meant and process_count() == 1 and not is_alone():
-        raise InputError(
-            "On torch, several processes can run `keras-vda train`, or `fit` after "
-            "torch.distributed.init_process_group(). keras.distribution is for jax."
-        )
-    return process_count()
 
 
 def is_distributed(strategy: Any) -> bool:
     """`strategy` is the model's, on TensorFlow."""
-    replicas = strategy.num_replicas_in_sync if strategy else torch_processes()
+    replicas = strategy.num_replicas_in_sync if strategy else backend.process_group()[1]
     return replicas > 1 or bool(keras.distribution.distribution())
 
 
@@ -51,11 +36,9 @@ def distributed_input(
     """
     if strategy is not None:
         yield _for_strategy(batches, batch_size, strategy)
-    elif (processes := torch_processes()) > 1:
-        import torch
-
-        check_divisible(batch_size, processes)
-        yield batches(Share(torch.distributed.get_rank(), processes))
+    elif (share := Share(*backend.process_group())).parts > 1:
+        check_divisible(batch_size, share.parts)
+        yield batches(share)
     elif distribution := keras.distribution.distribution():
         replicas, automatic = distribution.num_model_replicas, distribution.auto_shard_dataset
         check_divisible(batch_size, replicas)

@@ -9,9 +9,10 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from keras_vda.backends import backend
+from keras_vda.backends.base import Logs
 from keras_vda.common import Config, Tensor
 from keras_vda.data.feeding.plain import is_pair, source_of
-from keras_vda.distribution.replicas import divided_pass, replica_count
 from keras_vda.errors import InputError, check_switch
 from keras_vda.losses.base import cross_entropy, label_distribution, log_odds, safe_log
 from keras_vda.methods.conditional import Conditional
@@ -19,8 +20,6 @@ from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD, loss_scaled
 from keras_vda.methods.paired_model import PairedModel, unpaired
 from keras_vda.methods.regularizers import Regularizer, as_regularizers
 from keras_vda.methods.terms import Batch, Outputs, Terms, Update
-from keras_vda.methods.train_step import TRAIN_STEPS, Logs
-from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.readout import Readout
 from keras_vda.networks.signature import symbolic_rows
 from keras_vda.networks.surgery import policies_within
@@ -112,13 +111,13 @@ class Method(PairedModel):
         network, readout = self.networks[member], self._readouts[member]
 
         def forward(rows: Tensor) -> list[Tensor]:
-            with fast_kernels(network, rows, training):
+            with backend.fast_kernels(network, rows, training):
                 if not self._needs_features:
                     return [readout.logits(rows, training)]
                 features, logits = readout.features_and_logits(rows, training)
             return [logits, features]
 
-        return Outputs(*divided_pass(forward, network, inputs))
+        return Outputs(*backend.divided_pass(forward, network, inputs))
 
     def readout(self, network: keras.Model) -> Readout:
         """What gives the logits and features of one of `networks`, once the method is built."""
@@ -149,7 +148,7 @@ class Method(PairedModel):
                 labels = ops.cast(ops.reshape(labels, (-1, 1)), "float32")
             if isinstance(loss, keras.Loss):
                 # Keras divides a mean among the replicas, and so does the train step.
-                undivided = 1 if loss.reduction == "sum" else replica_count()
+                undivided = 1 if loss.reduction == "sum" else backend.replica_count()
                 return undivided * loss(labels, outputs, batch.weights)
             rows = loss(labels, outputs)
         return ops.mean(rows if batch.weights is None else rows * batch.weights)
@@ -255,13 +254,12 @@ class Method(PairedModel):
         return super().compute_loss(x, y, y_pred, sample_weight, training)
 
     def train_step(self, *state_and_data: Any) -> Any:
-        step = TRAIN_STEPS[keras.backend.backend()]
         if not self.built:  # on TensorFlow, Keras leaves that to the first call
             inputs, _, _ = keras.utils.unpack_x_y_sample_weight(state_and_data[-1])
             self.build(keras.tree.map_structure(lambda x: tuple(x.shape), inputs))
         weights = [self.trainable_weights, *(update.weights for update in self.later_updates())]
         updates = [(partial(self._objective, i, len(weights)), w) for i, w in enumerate(weights)]
-        return step(self, updates, self._record, *state_and_data)
+        return backend.train_step(self, updates, self._record, *state_and_data)
 
     def _objective(
         self, update: int, updates: int, data: Any, defer: bool = False

@@ -8,8 +8,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_vda.backends import backend
 from keras_vda.common import Tensor
-from keras_vda.distribution.replicas import replica_count
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Conditional:
         state = [v for network in self.networks for v in network.non_trainable_variables]
         unchanged = [ops.convert_to_tensor(variable) for variable in state]
         values = list(zip(state, unchanged, strict=True))
-        if keras.backend.backend() == "jax":  # a scope hides the one that holds the step's weights
+        if backend.hides_weights:
             weights = [v for network in self.networks for v in network.trainable_variables]
             values += [(weight, ops.convert_to_tensor(weight)) for weight in weights]
 
@@ -47,12 +47,6 @@ class Conditional:
 
 
 def _branch(condition: Tensor, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
-    both_sides = replica_count() > 1  # replicas cannot exchange anything inside a conditional
-    if keras.backend.backend() == "jax":
-        import jax
-
-        # XLA's CPU convolutions are so slow inside a conditional that running both sides wins.
-        both_sides = jax.default_backend() == "cpu"
-    if both_sides:
+    if backend.runs_both_branches():
         return keras.tree.map_structure(partial(ops.where, condition), if_true(), if_false())
     return ops.cond(condition, if_true, if_false)

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_vda.backends import backend
 from keras_vda.common import Config
-from keras_vda.data.feeding.endless import endless
 from keras_vda.data.feeding.pairing import PairedBatch, Pairs
 from keras_vda.data.feeding.sides import Share
 from keras_vda.errors import InputError, check_number
@@ -60,7 +60,9 @@ class Feed(keras.callbacks.Callback):
         self._state_size = len(model.optimizer.variables)
 
     def batches(self, share: Share) -> Any:
-        return endless(partial(self._read, share), lambda: self.first_step, self.pairs.reads_files)
+        return backend.endless(
+            partial(self._read, share), lambda: self.first_step, self.pairs.reads_files
+        )
 
     def on_train_begin(self, logs: Config | None = None) -> None:
         step = int(self.model.step.numpy())

@@ -10,18 +10,17 @@ import numpy as np
 from keras import layers, ops
 
 from keras_vda import losses
+from keras_vda.backends import backend
+from keras_vda.backends.layers import layers_of_kind
 from keras_vda.common import Tensor
 from keras_vda.data.feeding.plain import source_of
-from keras_vda.distribution.replicas import divided_pass
 from keras_vda.errors import InputError, check_choice, check_count, check_number
 from keras_vda.losses.base import confidence
 from keras_vda.losses.threshold import equalize
 from keras_vda.methods.base import Method, check_network
 from keras_vda.methods.conditional import Conditional
 from keras_vda.methods.optimizer import InversePowerDecay, PaperSGD
-from keras_vda.methods.recomputing import recomputed_if_large
 from keras_vda.methods.terms import Batch, Outputs, Terms
-from keras_vda.networks.graph import layers_of_kind
 from keras_vda.networks.readout import Readout
 from keras_vda.networks.signature import declared_inputs
 from keras_vda.networks.surgery import clone
@@ -221,7 +220,7 @@ class FixBi(Method):
     def run(self, inputs: Tensor, training: bool | None = True, member: int = 0) -> Outputs:
         """A step has six passes, whose activations may not all fit in memory."""
         forward = partial(super().run, inputs, training, member)
-        return recomputed_if_large(forward, self.networks[member], inputs)
+        return backend.recomputed_if_large(forward, self.networks[member], inputs)
 
     def loss_terms(self, batch: Batch) -> Terms:
         warmed_up = ops.greater_equal(self.step, self.warmup_steps)
@@ -235,7 +234,7 @@ class FixBi(Method):
         teachers = target
         if self.baseline is not None:
             teach = partial(self._start_readout.logits, training=False)
-            teachers = [divided_pass(teach, self.baseline, batch.target)] * 2
+            teachers = [backend.divided_pass(teach, self.baseline, batch.target)] * 2
 
         terms, monitors, blended = {}, {}, []
         for i, (side, ratio) in enumerate(zip(SIDES, self._ratios(), strict=True)):

@@ -7,8 +7,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_vda.backends import backend
 from keras_vda.common import Config, Tensor
-from keras_vda.distribution.replicas import evenly_shared, replica_count
 from keras_vda.saving import serializable
 
 
@@ -124,13 +124,13 @@ class PaperSGD(_BackendSGD):
         grads = [None if grad is None else ops.convert_to_tensor(grad) for grad in grads]
         # Keras divides by the static loss scale only after this method.
         # Likewise, it sums the replicas' gradients only then, so each adds its share of the decay.
-        scale = (self.loss_scale_factor or 1.0) / replica_count()
+        scale = (self.loss_scale_factor or 1.0) / backend.replica_count()
         if self.clip_norm is not None:
-            grads = _clipped(evenly_shared(grads), self.clip_norm * scale)
+            grads = _clipped(backend.evenly_shared(grads), self.clip_norm * scale)
         pairs = [(g, v) for g, v in zip(grads, variables, strict=True) if g is not None]
         # SGD is linear in the gradient, so scaling that is the same as scaling the rate.
         rates = [self.backbone_rate if hasattr(v, "in_backbone") else 1.0 for _, v in pairs]
-        adjusted = iter(_adjusted(pairs, self.coupled_decay * scale, rates))
+        adjusted = iter(backend.decayed(pairs, self.coupled_decay * scale, rates))
         super().apply([g if g is None else next(adjusted) for g in grads], trainable_variables)
 
     def get_config(self) -> Config:
@@ -157,23 +157,6 @@ def loss_scaled(optimizer: keras.Optimizer) -> keras.Optimizer:
     if isinstance(optimizer, PaperSGD):
         return LossScaledPaperSGD(optimizer)
     return keras.optimizers.LossScaleOptimizer(optimizer)
-
-
-def _adjusted(
-    pairs: list[tuple[Tensor, keras.Variable]], decay: float, rates: list[float]
-) -> list[Tensor]:
-    """(gradient + decay × weight) × rate for each pair; on torch, in two calls for all."""
-    if keras.backend.backend() != "torch" or not pairs:
-        decayed = zip((grad + decay * weight for grad, weight in pairs), rates, strict=True)
-        return [grad if rate == 1 else grad * rate for grad, rate in decayed]
-    import torch
-
-    with torch.no_grad():
-        weights = [weight.value for _, weight in pairs]
-        sums = torch._foreach_add([grad for grad, _ in pairs], weights, alpha=decay)
-        if set(rates) != {1}:
-            torch._foreach_mul_(sums, rates)
-    return list(sums)
 
 
 def _clipped(grads: list[Tensor], limit: float) -> list[Tensor]:

@@ -12,12 +12,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_vda.backends import backend
 from keras_vda.data.feeding.arrays import is_text, to_array
 from keras_vda.data.feeding.ordering import Names, columns_of
 from keras_vda.data.feeding.pairing import Pairs
 from keras_vda.data.feeding.plain import in_order, is_pair
 from keras_vda.distribution.feeding import distributed_input, is_distributed
-from keras_vda.distribution.strategy import check_steps_per_execution, usable_by_keras
 from keras_vda.errors import InputError
 from keras_vda.hardware import release_freed_memory
 from keras_vda.methods.feed import Feed
@@ -57,7 +57,7 @@ class PairedModel(keras.Model):
         """Refuse a batch of NumPy arrays that the network or the method cannot take."""
         takes_text = any(x.dtype == "string" for x in declared_inputs(self.network))
         has_text = any(map(is_text, keras.tree.flatten(inputs)))
-        if has_text and not (takes_text and keras.backend.backend() == "tensorflow"):
+        if has_text and not (takes_text and backend.takes_text):
             raise InputError(
                 "The inputs hold text. Encode it as numbers first, as with TextVectorization or "
                 "pandas.get_dummies. Only on TensorFlow can the network do that, and it must then "
@@ -66,7 +66,7 @@ class PairedModel(keras.Model):
 
     def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
         """As in Keras. A `vda.pair` goes on from the batch of this model's `step`."""
-        check_steps_per_execution(self.distribute_strategy, self.steps_per_execution)
+        backend.check_steps_per_execution(self.distribute_strategy, self.steps_per_execution)
         options = inspect.signature(super().fit).bind(x, *args, **kwargs).arguments
         x = options.pop("x")
         if isinstance(x, Pairs):
@@ -159,9 +159,7 @@ class PairedModel(keras.Model):
     @property
     def distribute_strategy(self) -> Any:
         """The `tf.distribute` strategy that the model was made under; None on other backends."""
-        if keras.backend.backend() != "tensorflow":
-            return None
-        return usable_by_keras(super().distribute_strategy)
+        return backend.strategy(lambda: super(PairedModel, self).distribute_strategy)
 
     def save_own_variables(self, store: Any) -> None:
         store["step"] = self.step.numpy()

@@ -5,9 +5,10 @@ from typing import Any
 
 import keras
 
+from keras_vda.backends.layers import layers_within
 from keras_vda.common import Config, Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.graph import backwards, layers_within, map_config, operations, rebuilt
+from keras_vda.networks.graph import backwards, map_config, operations, rebuilt
 
 
 def with_live_functions(config: Any, network: keras.Model) -> tuple[Any, Config]:

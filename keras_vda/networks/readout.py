@@ -1,11 +1,11 @@
 """Runs a user's network for its logits and features, whatever it takes and whatever it ends in."""
 
-from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_vda.backends import backend
 from keras_vda.common import Tensor
 from keras_vda.errors import InputError
 from keras_vda.networks.graph import chain
@@ -30,7 +30,7 @@ class Readout:
     def __init__(self, network: keras.Model, shape: Any, with_features: bool = False) -> None:
         self.network = network
         self._rows = conformed(network, symbolic_rows(network, shape))
-        with _outside_trace():
+        with backend.outside_trace():
             outputs = network(self._rows)
         if not isinstance(outputs, keras.KerasTensor) or outputs.ndim != 2:
             raise InputError(
@@ -75,21 +75,8 @@ class Readout:
         return last_layer(self._parts.head[0])
 
     def _own(self, inputs: Tensor) -> Tensor:
-        inputs = conformed(self.network, inputs)
-        if keras.backend.backend() != "torch":
-            return inputs
-        # There `preprocess_input` divides in place, and a step may use a batch again.
-        return keras.tree.map_structure(ops.copy, inputs)
+        return backend.protected(conformed(self.network, inputs))
 
     def _as_logits(self, outputs: Tensor, activation: str | None) -> Tensor:
         logits = INVERSES[activation](ops.cast(outputs, "float32"))
         return ops.concatenate([ops.zeros_like(logits), logits], 1) if self.units == 1 else logits
-
-
-def _outside_trace() -> AbstractContextManager[Any]:
-    """A weight made inside TensorFlow's trace has no value for the probe to read."""
-    if keras.backend.backend() != "tensorflow":
-        return nullcontext()
-    import tensorflow as tf
-
-    return tf.init_scope()

@@ -8,9 +8,10 @@ from typing import Any, TypeAlias
 
 import keras
 
+from keras_vda.backends.layers import layers_within
 from keras_vda.common import Config, Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.graph import chain, layers_within, map_config
+from keras_vda.networks.graph import chain, map_config
 from keras_vda.networks.lambdas import with_live_functions
 
 FeatureTap: TypeAlias = Callable[[Tensor, bool | None], tuple[Tensor, Tensor]]

@@ -219,7 +219,8 @@ function choiceButton({ name, key, isLikely, isNew }) {
   // A class without source examples shows the other images that were given it here.
   const isAlike = (_, i) => state.answers[i] === name && i !== state.position;
   const alike = () => questions.filter(isAlike).map(({ image }) => image).filter(Boolean);
-  const pictures = examples.get(name)?.length ? examples.get(name) : alike().slice(0, 3);
+  const known = new Map(questions[state.position].nearest).get(name) ?? examples.get(name);
+  const pictures = known?.length ? known : alike().slice(0, 3);
   const button = element(
     "button",
     { className: isLikely ? "large" : isNew ? "new" : "", onclick: () => answer(name) },

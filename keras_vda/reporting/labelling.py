@@ -37,11 +37,13 @@ class Question(NamedTuple):
         name: Its path, as it goes in the CSV.
         image: What to read it from.
         likeliest: Class names, likeliest first. Empty where a guess must not bias the person.
+        nearest: The labelled images that are most like it, for some of those classes.
     """
 
     name: str
     image: ImagePath
     likeliest: list[str]
+    nearest: Mapping[str, Sequence[ImagePath]] = {}
 
 
 def write_labelling(
@@ -66,7 +68,7 @@ def write_labelling(
     names = [name for name in [*class_names, *added.values()] if name != UNKNOWN]
     size = QUESTION_SIZE if len(questions) <= MANY_QUESTIONS else SMALL_QUESTION_SIZE
     images = in_threads(lambda question: thumbnail(question.image, size), questions)
-    asked = [
+    asked: list[dict[str, object]] = [
         {
             "path": _printable(question.name),
             "image": image,
@@ -76,6 +78,8 @@ def write_labelling(
     ]
     # Browsers give all local files one store, so each page needs a key of its own in it.
     identity = json.dumps([str(folder.resolve()), kept, names, asked])
+    for own, nearest in zip(asked, in_threads(_nearest_pictures, questions), strict=True):
+        own["nearest"] = nearest
     pictures = _example_pictures(names, examples, questions)
     content = {
         "storageKey": f"keras-vda label {hashlib.sha256(identity.encode()).hexdigest()}",
@@ -146,6 +150,13 @@ def _example_pictures(
         return list(islice(readable, count))
 
     return in_threads(pictures, names)
+
+
+def _nearest_pictures(question: Question) -> list[tuple[str, list[str]]]:
+    return [
+        (_printable(name), [*filter(None, (thumbnail(path, EXAMPLE_SIZE) for path in paths))])
+        for name, paths in question.nearest.items()
+    ]
 
 
 def _csv(rows: Sequence[Sequence[str]]) -> str:

@@ -1,13 +1,15 @@
 """Accuracy in its several forms. All figures are in percent."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from keras_vda.common import UNLABELLED, Array, Config
 from keras_vda.data.labels.names import UNKNOWN, with_unknown
 from keras_vda.data.tasks import Task
-from keras_vda.verdict import balanced_accuracy
+from keras_vda.verdict import Z_95, balanced_accuracy
 
 
 def accuracy(labels: Array, predicted: Array) -> float | None:
@@ -15,16 +17,49 @@ def accuracy(labels: Array, predicted: Array) -> float | None:
     return round(100 * float((labels == predicted)[known].mean()), 4) if known.any() else None
 
 
-def wilson_interval(correct: int, images: int) -> list[float]:
+def wilson(share: Any, count: Any, z: float = Z_95) -> Array:
+    """The ends of Wilson's interval for a share of so many, which need not be a whole number."""
+    middle = share + z**2 / (2 * count)
+    margin = z * np.sqrt(share * (1 - share) / count + z**2 / (4 * count**2))
+    return (np.array([middle - margin, middle + margin]) / (1 + z**2 / count)).clip(0, 1)
+
+
+def wilson_interval(correct: float, images: int) -> list[float]:
     """The 95 % interval of an accuracy that was measured on a random sample.
 
     >>> [round(end, 1) for end in wilson_interval(27, 30)]
     [74.4, 96.5]
     """
-    from scipy.stats import binomtest  # slow to import
+    return (100 * wilson(correct / images, images)).round(4).tolist()
 
-    ends = binomtest(correct, images).proportion_ci(0.95, method="wilson")
-    return [round(100 * float(end), 4) for end in ends]
+
+def detection_figures(labels: Array, probabilities: Array, names: Sequence[str]) -> Config:
+    """For each class against the others, if the labels have both. Each has its 95 % interval.
+
+    An area's is that of a share of the rarer side's images, whose variance is no smaller.
+    """
+    figures = {}
+    for place, name in enumerate(names[: probabilities.shape[1]]):
+        is_own, scores = labels == place, probabilities[:, place]
+        is_answer, own = probabilities.argmax(axis=1) == place, int(is_own.sum())
+        if not 0 < own < len(labels):
+            continue
+        right, answers = (is_own & is_answer).sum(), int(is_answer.sum())
+        shares = {
+            "precision": (right / max(answers, 1), answers),
+            "recall": (right / own, own),
+            "roc_auc": (roc_auc_score(is_own, scores), min(own, len(labels) - own)),
+            "average_precision": (average_precision_score(is_own, scores), own),
+        }
+        figures[name] = {
+            key + suffix: value if count else None
+            for key, (share, count) in shares.items()
+            for suffix, value in (
+                ("", round(100 * float(share), 4)),
+                ("_interval", count and wilson_interval(share * count, count)),
+            )
+        }
+    return figures
 
 
 def task_accuracy(task: Task, labels: Array, predicted: Array) -> float | None:

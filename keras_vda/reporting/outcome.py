@@ -8,12 +8,15 @@ import numpy as np
 from keras_vda.auto.decision import Decision
 from keras_vda.auto.explanation import COMMAND, explanation, how_to_be_sure, remedy, verdict_of
 from keras_vda.common import UNLABELLED, Array, Config
+from keras_vda.data.images.reading import ImagePath
 from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.labels.shares import class_shares
 from keras_vda.data.tasks import Images, Task, images_of
 from keras_vda.reporting import diagnostics
 from keras_vda.reporting.metrics import accuracy, classification_figures, h_score, task_accuracy
+from keras_vda.reporting.sample import corrected_figures
 from keras_vda.selection import DEFAULT_SCORE, SCORES
+from keras_vda.selection.certainty import BLOCK_ELEMENTS
 from keras_vda.selection.collapse import DISQUALIFIED, collapse_in, effective_classes, is_narrower
 from keras_vda.training.plan import REFERENCE
 from keras_vda.verdict import (
@@ -22,6 +25,8 @@ from keras_vda.verdict import (
     verdict,
     without_labels,
 )
+
+LEAST_SURE = 12
 
 
 class Snapshot(NamedTuple):
@@ -48,6 +53,7 @@ class Outcome:
         after: The adapted model's.
         outputs: The names of its columns: the classes, and `UNKNOWN` if it can answer that.
         remarks: Further warnings, of how the model came about.
+        nearest: For each of the `least_sure` images, labelled ones of its likeliest classes.
     """
 
     def __init__(
@@ -74,10 +80,31 @@ class Outcome:
         self.outputs = task.answers[: self.after.shape[1]]
         self.is_adapted = adapted is not reference
         self.remarks: list[str] = []
+        self.nearest: list[dict[str, list[ImagePath]]] = []
 
     def predictions(self) -> Iterator[tuple[str, str, float]]:
         for name, row in zip(self.names, self.after, strict=True):
             yield name, self.outputs[row.argmax()], round(float(row.max()), 6)
+
+    def least_sure(self) -> Array:
+        """Their rows. The top probability rounds to 1 long before the others vanish."""
+        blocks = np.array_split(self.after, 1 + self.after.size // BLOCK_ELEMENTS)
+        doubt = np.concatenate([np.sort(block, axis=1)[:, :-1].sum(axis=1) for block in blocks])
+        return np.argsort(-doubt, kind="stable")[:LEAST_SURE]
+
+    def judged(self) -> tuple[Array, Array]:
+        """The labels of `evidence` that are known, and the adapted model's probabilities there."""
+        labels, found = self.labels, self.after
+        if self.task.validation:
+            labels = self.task.labels(self.task.validation)
+            found = self.adapted.probabilities[len(self.labels) :]
+        return labels[labels != UNLABELLED], found[labels != UNLABELLED]
+
+    def _corrected(self) -> Config:
+        """The whole target's figures, if `--target-val` is a random sample of its like."""
+        labels, found = self.judged()
+        names = self.task.answers[: max(len(self.outputs), labels.max() + 1)]
+        return corrected_figures(labels, found, self.after.argmax(1), self.after.max(1), names)
 
     def evidence(self) -> tuple[Array, Array, Array] | None:
         """The labels to judge by, and both models' classes for those images."""
@@ -112,7 +139,10 @@ class Outcome:
             f"{self.prefix}mean_class_accuracy": unadapted["mean_class_accuracy"],
             "verdict": self._verdict(),
             "auto": self._auto(self.decision) if self.decision else None,
-            "target_val": self._compared(*evidence) if evidence else None,
+            "target_val": self._compared(*evidence) | self._corrected() if evidence else None,
+            "predicted_shares": dict(
+                zip(self.outputs, class_shares(self.after).round(4).tolist(), strict=True)
+            ),
             "per_domain": {
                 domain.name: self._compared(truth, old, new)
                 for domain, (truth, old, new) in zip(self.task.targets, by_domain, strict=True)

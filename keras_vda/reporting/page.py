@@ -15,29 +15,31 @@ from keras_vda.reporting.diagnostics import error_matrix
 from keras_vda.reporting.metrics import (
     classification_figures,
     commonest_confusions,
+    detection_figures,
 )
 from keras_vda.reporting.outcome import Outcome
 from keras_vda.reporting.templates import render
 from keras_vda.reporting.thumbnails import thumbnail
 from keras_vda.selection import DEFAULT_SCORE, SCORES
-from keras_vda.selection.certainty import BLOCK_ELEMENTS
 
 THUMBNAILS = 12
-THUMBNAIL_SIZE = 200
+THUMBNAIL_SIZE, NEIGHBOR_SIZE = 200, 96
+CURVES = 8  # of the rarest classes
 
 
-def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
+def render_report(
+    outcome: Outcome, metrics: Config, config: Config, steps: list[tuple[str, str]]
+) -> str:
     method, old, skipped = config["method"], outcome.compared_with, outcome.task.skipped
     snapshots = {old: outcome.reference, method: outcome.adapted}
     mixing = [row for row in outcome.history if "threshold_sd" in row]
-    # The top probability rounds to 1 long before the others vanish.
-    blocks = np.array_split(outcome.after, 1 + outcome.after.size // BLOCK_ELEMENTS)
-    doubt = np.concatenate([np.sort(block, axis=1)[:, :-1].sum(axis=1) for block in blocks])
     changed = np.flatnonzero(outcome.before.argmax(1) != outcome.after.argmax(1))
     return render(
         "report.html",
         metrics=metrics,
         config=config,
+        steps=steps,
+        estimate=metrics["target_val"] or metrics["auto"],
         adapted=outcome.is_adapted,
         compared_with=old,
         prefix=outcome.prefix,
@@ -60,8 +62,13 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
         },
         scores=[name for name in SCORES if name in metrics["scores"]],
         default_score=DEFAULT_SCORE,
-        shares=_shares(outcome),
-        least_sure=_cards(outcome, np.argsort(-doubt, kind="stable")[:THUMBNAILS]),
+        shares=_shares(outcome, metrics["target_val"] or metrics["auto"] or {}),
+        least_sure=[
+            card | {"nearest": {y: [thumbnail(p, NEIGHBOR_SIZE) for p in own[y]] for y in own}}
+            for card, own in zip(
+                _cards(outcome, outcome.least_sure()), outcome.nearest, strict=True
+            )
+        ],
         changed=_cards(outcome, _spread(changed)),
         changed_count=len(changed),
         groups=[
@@ -73,12 +80,15 @@ def render_report(outcome: Outcome, metrics: Config, config: Config) -> str:
     )
 
 
-def _shares(outcome: Outcome) -> list[Config]:
+def _shares(outcome: Outcome, estimate: Config) -> list[Config]:
+    """The predicted ones, beside what `auto` or a labelled sample makes of them."""
     names, after = outcome.outputs, class_shares(outcome.after)
     before = np.append(class_shares(outcome.before), 0)  # it may lack (unknown)
     widest = max(before.max(), after.max())
     return [
         {"name": name, "before": before[i], "after": after[i], "widest": widest}
+        | {"estimate": estimate.get("class_shares", {}).get(name, after[i])}
+        | {"range": estimate.get("class_share_intervals", {}).get(name)}
         for i, name in enumerate(names)
     ]
 
@@ -91,7 +101,19 @@ def _labelled(outcome: Outcome, method: str) -> Config | None:
     if len(names) in labels or len(names) in after:
         names = outcome.task.answers
     figures = [classification_figures(labels, predicted, names) for predicted in (before, after)]
+    truth, found = outcome.judged()
+    detection = detection_figures(truth, found, names)
+    rarest = sorted(detection, key=lambda name: figures[1]["per_class"][name]["images"])[:CURVES]
+    scores = {
+        str(names.index(y)): (truth == names.index(y), found[:, names.index(y)]) for y in rarest
+    }
     return {
+        "detection": detection,
+        "curves": {
+            name: picture(plots.ranking_curves(scores, name == "ROC"))
+            for name in ("ROC", "Precision and recall")
+            if scores
+        },
         "before": figures[0],
         "after": figures[1],
         "confusions": commonest_confusions(figures[1]["confusion"], names, limit=5),

@@ -9,6 +9,7 @@ from matplotlib.colors import PowerNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.manifold import TSNE
+from sklearn.metrics import precision_recall_curve, roc_curve
 
 from keras_vda.common import Array, Config
 
@@ -41,6 +42,19 @@ def confidence_histogram(probabilities: dict[str, Array]) -> Figure:
     axes.set(xlabel="probability of the predicted class", ylabel="target images")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.legend(frameon=False, fontsize=8, loc="upper left")
+    return figure
+
+
+def ranking_curves(scores: dict[str, tuple[Array, Array]], is_roc: bool) -> Figure:
+    """For each class, from a flag for its images and every image's probability of it."""
+    figure, axes = canvas()
+    for is_own, own in scores.values():
+        x, y = roc_curve(is_own, own)[:2] if is_roc else precision_recall_curve(is_own, own)[1::-1]
+        axes.plot(x, y, linewidth=1.2, drawstyle="default" if is_roc else "steps-post")
+    labels = ("false-alarm rate", "recall") if is_roc else ("recall", "precision")
+    axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    # Numbers, since matplotlib lacks the letters of many languages.
+    axes.legend(axes.lines, list(scores), title="class no.", frameon=False, fontsize=8)
     return figure
 
 

@@ -9,7 +9,7 @@ from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import Array
 from keras_vda.data.tasks import Task, images_of
 from keras_vda.errors import InputError
-from keras_vda.reporting.drift import TargetStatistics
+from keras_vda.reporting.batch import TargetStatistics
 from keras_vda.reporting.outcome import Outcome
 from keras_vda.runs.auto import adapt_auto, calibration_for
 from keras_vda.runs.derived import Parent
@@ -98,7 +98,7 @@ def _would_only_forget(parent: Parent, predictor: Predictor, plan: Plan) -> bool
         return False
     usual = load_statistics(run.directory.target_statistics, TargetStatistics)
     features = predictor.extractor.pretrained_features(data.examined)
-    return usual is not None and not usual.has_drifted(features)
+    return bool(usual and np.median(usual.distances(features)) == 1)
 
 
 def _in_columns(probabilities: Array, places: Array) -> Array:

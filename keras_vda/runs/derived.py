@@ -3,13 +3,18 @@
 import hashlib
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from keras_vda.common import Config
+import numpy as np
+
+from keras_vda.common import Array, Config
 from keras_vda.data.cache.features import FeatureStore
-from keras_vda.data.tasks import Classes, Task
+from keras_vda.data.images.reading import ImagePath
+from keras_vda.data.labels.domains import Domain, checked
+from keras_vda.data.tasks import Classes, Images, Task
 from keras_vda.errors import InputError
 from keras_vda.runs.configs import FORMAT_VERSION
 from keras_vda.runs.directory import FINISHED, RunDirectory
@@ -17,6 +22,7 @@ from keras_vda.runs.experiment import plain, records, versions
 from keras_vda.runs.planning import make_plan
 from keras_vda.runs.request import IN_MEMORY, DataRequest
 from keras_vda.runs.scaling import usual_scales
+from keras_vda.runs.statistics import nearest_labelled
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.ensemble import Trained, members_in
 from keras_vda.training.extraction import Extractor
@@ -82,6 +88,30 @@ class Parent:
         for warning in task.warnings():
             self.progress.warn(warning)
         return task
+
+    def given(self, target: Images) -> tuple[Images, Array]:
+        """What the user labelled for the run, as far as those images are still there."""
+        run, given = self.run, self.run.given_labels
+        found = dict(zip(target.digests, target.paths, strict=True))
+        files = [Path(path) for digest, (path, _) in given.items() if digest not in found]
+        if files := [file for file in files if file.is_file()]:
+            domain = Domain("the labelled images", files, [None] * len(files))
+            domain = checked(domain, known=usual_scales(run.config))
+            found |= zip(domain.digests, domain.scaled_paths, strict=True)
+        digests = sorted(given.keys() & found.keys())
+        if lost := len(given) - len(digests):
+            self.progress.warn(f"{lost} images of the run's --target-labels are gone.")
+        labels = [run.class_names.index(given[digest][1]) for digest in digests]
+        return Images([found[digest] for digest in digests], digests), np.array(labels, "int32")
+
+    def nearest(self, task: Task, images: Images, count: int) -> list[dict[str, list[ImagePath]]]:
+        """For each image and its two likeliest classes, the labelled ones that are most like it."""
+        labelled, given = self.given(task.training_data.target)
+        data = replace(task.training_data, labelled=labelled, given_labels=given)
+        found = self.predictor(task).probabilities(self.trained, images)
+        return nearest_labelled(
+            self.predictor(task), self.trained, data, images, found, task.answers, count
+        )
 
     def config(self, method: str, request: DataRequest, task: Task, plan: Plan) -> Config:
         """The `config.json` of a run that `method` makes of this one."""

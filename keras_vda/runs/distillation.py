@@ -5,9 +5,11 @@ import tempfile
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from keras_vda.auto.confidence import temperature_for
 from keras_vda.common import Array, Config, evenly_spaced
@@ -15,6 +17,7 @@ from keras_vda.data.images.views import load_pixels
 from keras_vda.data.labels.domains import Domain, checked
 from keras_vda.data.tasks import Images, Task, TrainingData, images_of
 from keras_vda.errors import InputError
+from keras_vda.files import replacing
 from keras_vda.networks.backbones import load_backbone
 from keras_vda.reporting.metrics import wilson_interval
 from keras_vda.reporting.speed import one_by_one
@@ -23,7 +26,6 @@ from keras_vda.runs.derived import Parent
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.experiment import lasting_name
 from keras_vda.runs.results import snapshot, write_results
-from keras_vda.runs.scaling import usual_scales
 from keras_vda.runs.stored import StoredRun
 from keras_vda.training.ensemble import Trained, assemble
 from keras_vda.training.extraction import Extractor
@@ -38,6 +40,8 @@ DISTILL = "distill"
 STUDENT = "student"
 HELD_BACK_SHARE, MAX_HELD_BACK = 0.1, 500
 SOURCE_SHARE = 1 / 4  # of the images that training draws
+BLANK_SHARE = 0.1  # beside each target image
+FRAMES = ((0, 0), (128, 75), (255, 0), (5, 3), (128, 25))  # the mean and deviation of their pixels
 MIN_PER_CLASS, MIN_TARGET_IMAGES = 5, 10
 TIMED_IMAGES = 9
 
@@ -136,11 +140,13 @@ def _with_soft_labels(
     repeated = np.tile(np.arange(len(target)), max(1, round(len(rows) / max(wanted, 1))))
     one_hot = np.eye(outputs, dtype="float32")[data.source_labels[rows]]
     soft = teacher.probabilities(parent.trained, target)[repeated]
-    labelled, given = _given(parent, data.target)
+    labelled, given = parent.given(data.target)
+    blank = _blank_frames(parent.cache_dir / "images" / "blank")
+    blank = blank.take(np.resize(range(len(blank)), math.ceil(BLANK_SHARE * len(repeated))))
     return replace(
         data,
-        source=data.source.take(rows) + target.take(repeated),
-        source_labels=np.concatenate([one_hot, soft]),
+        source=data.source.take(rows) + target.take(repeated) + blank,
+        source_labels=np.r_[one_hot, soft, np.full((len(blank), outputs), 1 / outputs, "float32")],
         target=target,
         num_classes=outputs,
         labelled=labelled,
@@ -148,20 +154,16 @@ def _with_soft_labels(
     )
 
 
-def _given(parent: Parent, target: Images) -> tuple[Images, Array]:
-    """What the user labelled for the teacher, as far as those images are still there."""
-    run, given = parent.run, parent.run.given_labels
-    found = dict(zip(target.digests, target.paths, strict=True))
-    files = [Path(path) for digest, (path, _) in given.items() if digest not in found]
-    if files := [file for file in files if file.is_file()]:
-        domain = Domain("the labelled images", files, [None] * len(files))
-        domain = checked(domain, known=usual_scales(run.config))
-        found |= zip(domain.digests, domain.scaled_paths, strict=True)
-    digests = sorted(given.keys() & found.keys())
-    if lost := len(given) - len(digests):
-        parent.progress.warn(f"{lost} images of the teacher's --target-labels are gone.")
-    labels = [run.class_names.index(given[digest][1]) for digest in digests]
-    return Images([found[digest] for digest in digests], digests), np.array(labels, "int32")
+def _blank_frames(folder: Path) -> Images:
+    """What a failed camera gives: flat frames, and noise of several grains. They have no class."""
+    rng, files = np.random.default_rng(0), []
+    for side, channels, (mean, deviation) in product((224, 48), (3, 1), FRAMES):
+        pixels = rng.normal(mean, deviation, (side, side, channels)).clip(0, 255).astype("uint8")
+        files.append(folder / f"{side}-{channels}-{mean}-{deviation}.png")
+        if not files[-1].exists():
+            with replacing(files[-1], durable=False) as scratch:
+                Image.fromarray(pixels.squeeze()).save(scratch)
+    return images_of([checked(Domain("blank frames", files, [None] * len(files)))])
 
 
 def _temper(student: Predictor, trained: Trained, answers: list[tuple[Images, Array]]) -> None:

@@ -15,6 +15,7 @@ import keras
 import numpy as np
 from PIL import Image
 
+from keras_vda.backends import backend
 from keras_vda.common import Array
 from keras_vda.errors import InputError, check_choice
 from keras_vda.files import remove_partial, replacing, write_atomically
@@ -23,6 +24,7 @@ from keras_vda.runs import quantization
 from keras_vda.runs.onnx_graph import weights_file, write_onnx
 from keras_vda.runs.outputs import check_no_runs_file
 from keras_vda.runs.stored import StoredRun
+from keras_vda.runs.thresholds import Rule, Rules, decided, rules_in
 
 TOLERANCE = 1e-3  # in probability
 SAVED_MODEL = "saved_model.pb"
@@ -58,13 +60,15 @@ def export_run(
     overwrite: bool = False,
     int8: bool = False,
     target: Any = None,
+    threshold: Rules = None,
 ) -> Export:
+    rules = rules_in(threshold, run.class_names, "--threshold")
     if target is not None and not int8:
         raise InputError("--target gives the images that calibrate --int8. Add that flag.")
     place = Path(path) if Path(path).name else Path(path).absolute()
     load_sample = (lambda: quantization.target_sample(run, target)) if int8 else None
     return export_model(
-        lambda: run.model,
+        lambda: _deciding(run.model, rules) if rules else run.model,
         run.class_names,
         place,
         format_name,
@@ -72,6 +76,10 @@ def export_run(
         load_sample,
         run.config["view"],
     )
+
+
+def _deciding(model: keras.Model, rules: list[Rule]) -> keras.Model:
+    return keras.Model(model.input, decided(model.output, rules, keras.ops), name=model.name)
 
 
 def export_model(
@@ -106,7 +114,8 @@ def export_model(
     metadata = {"classes": json.dumps(class_names), "image_size": str(size), "view": view}
     metadata["input"] = f"RGB in 0-255, resized {RESIZING[view]}"
     remove_partial(path)
-    with _without_tf32(), _with_class_list(path, classes, listing) as scratch:
+    # A GPU would round the model's products, and the runtimes that check an export would not.
+    with backend.exactly(), _with_class_list(path, classes, listing) as scratch:
         expected = model.predict_on_batch(probes)
         with _converting(format_name):
             target.write(model, scratch, metadata)
@@ -164,27 +173,11 @@ def _converting(name: str) -> Iterator[None]:
         logging.disable(logging.NOTSET)
 
 
-@contextlib.contextmanager
-def _without_tf32() -> Iterator[None]:
-    """A GPU would round the model's products, and the runtimes that check an export would not."""
-    if keras.backend.backend() != "tensorflow":
-        yield
-        return
-    import tensorflow as tf
-
-    was_enabled = tf.config.experimental.tensor_float_32_execution_enabled()
-    tf.config.experimental.enable_tensor_float_32_execution(False)
-    try:
-        yield
-    finally:
-        tf.config.experimental.enable_tensor_float_32_execution(was_enabled)
-
-
 def _check_request(name: str, path: Path, overwrite: bool) -> None:
-    target, backend = FORMATS[name], keras.backend.backend()
-    if backend not in target.backends:
+    target, current = FORMATS[name], keras.backend.backend()
+    if current not in target.backends:
         raise InputError(
-            f"The {backend} backend cannot write {name}. Export with --backend "
+            f"The {current} backend cannot write {name}. Export with --backend "
             f"{target.backends[0]}, which opens a run from any backend."
         )
     if missing := [each for each in target.packages if importlib.util.find_spec(each) is None]:

@@ -5,18 +5,19 @@ augmentation. After each round the target is labelled again, with the frozen fea
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from keras_vda.auto.decision import Decision
+from keras_vda.backends import backend
+from keras_vda.backends.batch_norm import batch_norms
 from keras_vda.common import MAX_ROWS, Array, evenly_spaced
 from keras_vda.data.cache.features import pixel_batches
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.networks.backbones import LOW_RESOLUTION, joined_backbone, load_backbone
-from keras_vda.networks.batch_norm import estimate_statistics
 from keras_vda.training.extraction import Extractor
 from keras_vda.training.runner import Runner
 
@@ -85,3 +86,16 @@ def _in_own_statistics(extractor: Extractor, network: keras.Model, images: Image
     plan, sample = extractor.plan, images.take(evenly_spaced(len(images), STATISTICS_IMAGES))
     estimate_statistics(network, pixel_batches(sample.paths, plan.image_size, plan.view))
     return np.concatenate([*extractor.blocks(network, images, False, MAX_ROWS)])
+
+
+def estimate_statistics(network: keras.Model, batches: Iterable[Array]) -> None:
+    """Replace the moving statistics by the mean of these batches'."""
+    usual, seen = {layer: layer.momentum for layer in batch_norms(network)}, 0
+    for batch in batches:
+        seen += len(batch)
+        for layer in usual:
+            layer.momentum = 1 - len(batch) / seen
+        with backend.fast_kernels(network, batch, training=True):
+            network(batch, training=True)
+    for layer, momentum in usual.items():
+        layer.momentum = momentum

@@ -2,21 +2,20 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from keras_vda.errors import InputError
 from keras_vda.files import from_text
 from keras_vda.runs.directory import PREDICTION_COLUMNS
-from keras_vda.runs.prediction import Prediction, as_table
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def frame_of(predictions: Iterable[Prediction]) -> "pd.DataFrame":
+def frame_of(table: Iterable[list[Any]]) -> "pd.DataFrame":
     import pandas as pd
 
-    header, *rows = as_table(predictions)
+    header, *rows = table
     return pd.DataFrame(rows, columns=header)
 
 

@@ -29,7 +29,9 @@ LIKELIEST, EXAMPLES = 5, 3  # classes shown for an image, and source images for 
 
 
 class Choice(NamedTuple):
+    parent: Parent
     task: Task
+    images: Images
     questions: list[Question]
     files: list[str]  # their names, where those lead to the images from the current folder
 
@@ -58,25 +60,29 @@ def choose(run: StoredRun, settings: LabelSettings, progress: Progress) -> Choic
     else:
         model = parent.predictor(task), parent.trained, run.class_names
         picks = informative(*model, images.take(rows), count)
-    name_of, lasting = _namer(run), [path for domain in domains for path in domain.lasting_paths]
+    name_of, lasting = namer(run), [path for domain in domains for path in domain.lasting_paths]
     questions = [
-        Question(name_of(lasting[rows[place]]), images.paths[rows[place]], likeliest)
+        Question(name_of(path) or str(path.absolute()), images.paths[rows[place]], likeliest)
         for place, likeliest in picks
+        for path in [lasting[rows[place]]]
     ]
     chosen = zip(questions, (files[rows[place]].absolute() for place, _ in picks), strict=True)
     readable = [q.name if Path(q.name).resolve() == f.resolve() else str(f) for q, f in chosen]
-    return Choice(task, questions, readable)
+    return Choice(parent, task, images.take(rows[place] for place, _ in picks), questions, readable)
 
 
 def prepare_labelling(run: StoredRun, settings: LabelSettings, progress: Progress) -> Path:
     """Writes `labels.csv` and `label.html`, and returns their folder."""
     kind = "sample" if settings.random else "labels"
     folder = Path(settings.out or f"{run.path.resolve()}-{kind}").expanduser()
-    task, questions, _ = choose(run, settings, progress)
+    parent, task, asked, questions, _ = choose(run, settings, progress)
     earlier = [] if settings.random else _earlier_rows(run, task, not settings.target, progress)
     names = [name for name in task.class_names if name != UNKNOWN]
-    name_of = _namer(run)
-    named = [(name_of(path), label) for path, label in earlier]
+    name_of = namer(run)
+    named = [(name_of(path) or str(path.absolute()), label) for path, label in earlier]
+    if not settings.random:
+        nearest = parent.nearest(task, asked, EXAMPLES)
+        questions = [q._replace(nearest=own) for q, own in zip(questions, nearest, strict=True)]
     write_labelling(folder, questions, names, _examples(task, earlier), named, run.config["target"])
     return folder
 
@@ -98,17 +104,17 @@ def informative(
     return [(i, names[np.argsort(-probabilities[i])[:LIKELIEST]].tolist()) for i in places]
 
 
-def _namer(run: StoredRun) -> Callable[[Path], str]:
-    """Names an image as the run's `predictions.csv` does, or else by its absolute path."""
+def namer(run: StoredRun) -> Callable[[Path], str | None]:
+    """Names an image as the run's `predictions.csv` does, if that has it."""
     names = {without_dots(name): name for name in run.directory.predicted_images()}
     bases = [base for each in run.config["target"] for base in (Path(each), *Path(each).parents)]
 
-    def name_of(path: Path) -> str:
+    def name_of(path: Path) -> str | None:
         whole = path.absolute()
         found = next(filter(None, map(names.get, endings(whole))), None)
         places = [base / found for base in bases] if found else []
         # Only if it leads back to this image from the target, where labels are looked for.
-        return found if found and whole.resolve() in map(Path.resolve, places) else str(whole)
+        return found if found and whole.resolve() in map(Path.resolve, places) else None
 
     return name_of
 

@@ -11,8 +11,10 @@ from keras_vda.errors import InputError
 from keras_vda.files import Written
 from keras_vda.runs.directory import PREDICTION_COLUMNS, RunDirectory
 
-PREDICTIONS_HEADER = re.compile(rf"{','.join(PREDICTION_COLUMNS)}(,label_\d+,confidence_\d+)*\n")
-CONFIDENCE = re.compile(r"[01]\.\d+")
+PREDICTIONS_HEADER = re.compile(
+    rf"{','.join(PREDICTION_COLUMNS)}(,label_\d+,confidence_\d+)*(,\"?probability_.*)?\n"
+)
+CONFIDENCE = re.compile(r"[01]\.\d+|\d(\.\d+)?e-\d+")
 
 
 def check_output(out: Path, inputs: Iterable[str], overwrite: bool) -> None:

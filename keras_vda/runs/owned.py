@@ -134,6 +134,11 @@ class OwnedDirectory:
     def replacement(self) -> Self:
         return type(self)(self.path / REPLACEMENT)
 
+    @property
+    def lasting_path(self) -> Path:
+        """Where its content will be once it is finished, from any folder."""
+        return Path(*(part for part in self.path.resolve().parts if part != REPLACEMENT))
+
     def own_files(self) -> list[Path]:
         return [path for pattern in self.FILES for path in sorted(self.path.glob(pattern))]
 

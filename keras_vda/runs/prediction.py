@@ -1,9 +1,7 @@
 """Reads new images as a run read its own, and puts them through its model."""
 
-import math
-import shlex
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,16 +16,17 @@ from keras_vda.data.images.colors import to_rgb
 from keras_vda.data.images.formats import UnreadableImageError
 from keras_vda.data.images.reading import ImagePath, with_image
 from keras_vda.data.images.views import FIXED_VIEWS
-from keras_vda.data.labels.domains import Domain, Remarks
+from keras_vda.data.labels.domains import Domain, Remarks, check_columns
 from keras_vda.data.labels.manifests import Hints
 from keras_vda.data.storing import CHANNEL_COUNTS, open_domain
 from keras_vda.errors import InputError, abridged, check_count, check_number
 from keras_vda.hardware import images_at_once
-from keras_vda.reporting.drift import FEWEST_IMAGES, MAX_IMAGES, TargetStatistics
+from keras_vda.reporting.batch import FEWEST_IMAGES
+from keras_vda.runs.checking import Check
 from keras_vda.runs.directory import PREDICTION_COLUMNS
 from keras_vda.runs.scaling import deep_types, new_scales, scaled_like
-from keras_vda.runs.statistics import load_statistics
 from keras_vda.runs.stored import StoredRun
+from keras_vda.runs.thresholds import Rules, decided, rules_in
 from keras_vda.threads import in_threads
 from keras_vda.training.progress import Progress
 from keras_vda_launcher.fields import as_list
@@ -45,34 +44,43 @@ def stream_predictions(
     images: Any,
     top_k: int,
     min_confidence: float,
+    threshold: Rules,
     hints: Hints,
     strict: bool,
     progress: Progress,
+    check: Check,
 ) -> Iterator[Prediction]:
     check_count("top_k", top_k)
     check_number("min_confidence", min_confidence, high=1.0)
+    rules = rules_in(threshold, run.class_names, "--threshold")
     with opened(run, images, hints, class_names=None) as domains:
         names = [name for domain in domains for name in domain.image_names]
         for remark in (remark for domain in domains for remark in domain.remarks):
             progress.warn(remark)
-        for row, shares in probabilities(run, domains, strict, progress):
-            order = np.argsort(-shares, kind="stable")[:top_k]
-            top = [(run.class_names[i], float(shares[i])) for i in order]
+        for row, shares in probabilities(run, domains, strict, progress, check):
+            order = np.argsort(-shares, kind="stable")
+            if rules:
+                first = decided(shares[None], rules).argmax()
+                order = np.r_[first, order[order != first]]
+            top = [(run.class_names[i], float(shares[i])) for i in order[:top_k]]
             label, confidence = top[0]
             yield Prediction(
                 names[row], label if confidence >= min_confidence else None, confidence, top
             )
 
 
-def as_table(predictions: Iterable[Prediction]) -> Iterator[list[Any]]:
-    """A header, then a row for each."""
+def as_table(
+    predictions: Iterable[Prediction], top_k: int, classes: Sequence[str] = ()
+) -> Iterator[list[Any]]:
+    """A header, then a row for each. Their `top` must hold `classes`, which each get a column."""
     for number, (path, label, confidence, top) in enumerate(predictions):
         if number == 0:
-            ranks = range(2, len(top) + 1)
+            ranks = range(2, len(top[:top_k]) + 1)
             more = [f"{name}_{rank}" for rank in ranks for name in ("label", "confidence")]
-            yield [*PREDICTION_COLUMNS, *more]
-        runners_up = [cell for name, share in top[1:] for cell in (name, round(share, 6))]
-        yield [path, label, round(confidence, 6), *runners_up]
+            yield [*PREDICTION_COLUMNS, *more, *(f"probability_{name}" for name in classes)]
+        runners_up = [cell for name, share in top[1:top_k] for cell in (name, round(share, 6))]
+        each = (float(f"{share:.7g}") for share in map(dict(top).get, classes))
+        yield [path, label, round(confidence, 6), *runners_up, *each]
 
 
 @contextmanager
@@ -83,11 +91,14 @@ def opened(
     given = [_as_domain(each) for each in as_list(images)]
     if not given:
         raise InputError("There are no images to classify.")
-    hints = Hints(
-        hints.root,
-        hints.path_column or run.config["path_column"],
-        hints.label_column or run.config["label_column"],
-        run.config["target"],
+    asked, hints = (
+        hints,
+        Hints(
+            hints.root,
+            hints.path_column or run.config["path_column"],
+            hints.label_column or run.config["label_column"],
+            run.config["target"],
+        ),
     )
     with tempfile.TemporaryDirectory() as scratch:
         names = ["images"] if len(given) == 1 else [f"images{i}" for i in range(len(given))]
@@ -98,32 +109,30 @@ def opened(
                 data.to_csv(manifest := cache / f"{name}.csv", index=False)
                 data, own = manifest, hints._replace(root=hints.root or str(Path.cwd()))
             domains.append(open_domain(data, name, cache, own, class_names, deep))
+        check_columns(asked, domains)
         yield scaled_like(run.config, domains)
 
 
 def probabilities(
-    run: StoredRun, domains: list[Domain], strict: bool, progress: Progress
+    run: StoredRun,
+    domains: list[Domain],
+    strict: bool,
+    progress: Progress,
+    check: Check | None = None,
 ) -> Iterator[tuple[int, Array]]:
-    """Each readable image's row among `domains`, and its probabilities. Warns last of drift."""
+    """Each readable image's row among `domains`, and its probabilities."""
     count = sum(map(len, domains))
     # A few images do not pay for a whole batch. Powers of two keep the shapes to compile few.
     size = min(images_at_once(), 1 << (count - 1).bit_length())
-    file = run.directory.target_statistics
-    usual = load_statistics(file, TargetStatistics) if count >= FEWEST_IMAGES else None
-    model, sample = run.model_with_features if usual else run.model, []
+    is_judged = check and check.usual and count >= FEWEST_IMAGES
     for rows, pixels in _batches(run, domains, size, strict, progress):
-        outputs = predict_padded(model, pixels, size)
-        if usual:
-            outputs, features = outputs
-            sample.append(features[np.array(rows) % math.ceil(count / MAX_IMAGES) == 0])
+        if is_judged:
+            outputs, features = predict_padded(run.model_with_features, pixels, size)
+        else:
+            outputs = features = predict_padded(run.model, pixels, size)
+        if check:
+            check.add(rows, count, pixels, outputs, features)
         yield from zip(rows, outputs, strict=True)
-    if usual and usual.has_drifted(np.concatenate(sample)):
-        to_adapt = run.config["parent"] if "distillation" in run.metrics else str(run.path)
-        progress.warn(
-            "These images do not look like those that the run was adapted to, so its answers may "
-            "be wrong, and their confidence too high. To adapt to them, run: keras-vda adapt "
-            f"{shlex.quote(to_adapt)} --target IMAGES"
-        )
 
 
 def _batches(

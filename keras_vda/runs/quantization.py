@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
+from keras_vda.backends.layers import layers_of_kind
 from keras_vda.common import Array
 from keras_vda.data.images.views import load_pixels
 from keras_vda.errors import InputError, abridged
-from keras_vda.networks.graph import layers_of_kind
 from keras_vda.reporting.speed import one_by_one
 from keras_vda.runs.derived import Parent
 from keras_vda.runs.stored import StoredRun

@@ -11,7 +11,7 @@ from keras_vda.common import Config
 from keras_vda.data.benchmarks.catalogue import Benchmark, find_benchmark
 from keras_vda.data.benchmarks.files import BenchmarkFiles, TaskDomains
 from keras_vda.data.images.scales import Scales
-from keras_vda.data.labels.domains import Domain, check_column, checked
+from keras_vda.data.labels.domains import Domain, check_columns, checked
 from keras_vda.data.labels.manifests import Hints
 from keras_vda.data.labels.matching import renamed
 from keras_vda.data.labels.names import UNKNOWN
@@ -101,7 +101,10 @@ class DataRequest(DataSettings, frozen=True):
         task = partial(Task, classes=classes, closed_set=closed_set, allow_class=self.allow_class)
         given = self._opened(self.target_labels, "target_labels", cache_dir, order)
         if not classes:
-            check_column(self.label_column, [*sources, *targets, *validation, *given])
+            check_columns(
+                Hints(None, self.path_column, self.label_column),
+                [*sources, *targets, *validation, *given],
+            )
         draft = task(sources, tests or targets)
         meant = [*draft.class_names, *self.allow_class]
         labelled = [filled_in(domain, meant, draft.class_numbers) for domain in given]

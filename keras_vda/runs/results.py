@@ -4,12 +4,19 @@ import numpy as np
 
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import Array, Config
-from keras_vda.data.tasks import Images
+from keras_vda.data.tasks import Images, images_of
 from keras_vda.files import replacing, write_atomically, write_csv, write_json
+from keras_vda.reporting.next_steps import next_steps
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.runs.configs import FORMAT_VERSION
 from keras_vda.runs.directory import PREDICTION_COLUMNS, RunDirectory
-from keras_vda.runs.statistics import save_statistics, source_statistics, target_statistics
+from keras_vda.runs.request import IN_MEMORY
+from keras_vda.runs.statistics import (
+    nearest_labelled,
+    save_statistics,
+    source_statistics,
+    target_statistics,
+)
 from keras_vda.training.ensemble import Trained, assemble
 from keras_vda.training.inference import Predictor
 
@@ -49,7 +56,12 @@ def write_results(
     metrics = {"format_version": FORMAT_VERSION, **outcome.metrics()}
     metrics |= {"selected_step": trained.selected_step} | more_metrics
     metrics["features_computed"] = predictor.extractor.store.computed
-    write_atomically(directory.report, render_report(outcome, metrics, directory.read_config()))
+    rows, config = outcome.least_sure(), directory.read_config()
+    doubtful = images_of(outcome.task.targets).take(rows), outcome.after[rows]
+    data, names = outcome.task.training_data, outcome.task.answers
+    outcome.nearest = nearest_labelled(predictor, trained, data, *doubtful, names, 2)
+    steps = next_steps(directory.lasting_path, metrics, IN_MEMORY not in config["target"])
+    write_atomically(directory.report, render_report(outcome, metrics, config, steps))
     write_json(directory.metrics, metrics)
 
 

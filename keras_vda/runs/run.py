@@ -1,6 +1,7 @@
 """A finished run: its figures, and its model at work."""
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +11,16 @@ from keras_vda.common import Array, Config
 from keras_vda.data.labels.manifests import Hints
 from keras_vda.reporting.notebook import render_cell
 from keras_vda.runs.adaptation import adapt
+from keras_vda.runs.checking import Check
 from keras_vda.runs.distillation import distill
-from keras_vda.runs.embedding import embed, estimator_of
+from keras_vda.runs.embedding import embed, estimator_of, neighbors
 from keras_vda.runs.evaluation import evaluate_run
 from keras_vda.runs.export import Export, export_run
 from keras_vda.runs.frames import frame_of, read_frame
 from keras_vda.runs.labelling import choose, prepare_labelling
-from keras_vda.runs.prediction import Prediction, stream_predictions
+from keras_vda.runs.prediction import Prediction, as_table, stream_predictions
 from keras_vda.runs.stored import StoredRun
+from keras_vda.runs.thresholds import Rules
 from keras_vda.training.progress import ConsoleProgress, Progress, WarningProgress
 from keras_vda_launcher.settings import AdaptSettings, DistillSettings, LabelSettings
 
@@ -47,10 +50,17 @@ class Run(StoredRun):
         return list(self.stream(images, top_k, min_confidence, **options))
 
     def predict_frame(
-        self, images: Any, top_k: int = 1, min_confidence: float = 0.0, **options: Any
+        self,
+        images: Any,
+        top_k: int = 1,
+        min_confidence: float = 0.0,
+        probabilities: bool = False,
+        **options: Any,
     ) -> "pd.DataFrame":
         """As `predict`, but a data frame with the columns that `keras-vda predict` writes."""
-        return frame_of(self.stream(images, top_k, min_confidence, **options))
+        classes = self.class_names * probabilities
+        predictions = self.stream(images, len(classes) or top_k, min_confidence, **options)
+        return frame_of(as_table(predictions, top_k, classes))
 
     def stream(
         self,
@@ -61,8 +71,9 @@ class Run(StoredRun):
         strict: bool = False,
         progress: Progress | None = None,
         path_column: str | None = None,
+        threshold: Rules = None,
     ) -> Iterator[Prediction]:
-        """Predictions as they are made, in constant memory.
+        """Predictions as they are made, in constant memory. It ends by warning as `check` advises.
 
         Args:
             images: An image (a path, a file's bytes, an array or a Pillow image), a domain, a
@@ -73,9 +84,40 @@ class Run(StoredRun):
             strict: Refuse unreadable files instead of skipping them with a warning.
             progress: Where messages go.
             path_column: Of a manifest. By default it is the run's, or one with a usual name.
+            threshold: Such as `{"defect": 0.12}`: that class is the label just where its
+                probability is higher.
         """
-        progress, hints = progress or WarningProgress(), Hints(root, path_column)
-        return stream_predictions(self, images, top_k, min_confidence, hints, strict, progress)
+        progress, hints, check = (
+            progress or WarningProgress(),
+            Hints(root, path_column),
+            Check(self),
+        )
+        yield from stream_predictions(
+            self, images, top_k, min_confidence, threshold, hints, strict, progress, check
+        )
+        if (summary := check.summary())["action"] not in ("nothing", "unknown"):
+            progress.warn(summary["advice"])
+
+    def check(
+        self,
+        images: Any,
+        root: str | None = None,
+        progress: Progress | None = None,
+        path_column: str | None = None,
+    ) -> Config:
+        """Whether a batch is still fine, as `predict --summary` writes it."""
+        check, hints = Check(self), Hints(root, path_column)
+        deque(
+            stream_predictions(
+                self, images, 1, 0, None, hints, False, progress or WarningProgress(), check
+            ),
+            0,
+        )
+        return check.summary()
+
+    def neighbors(self, images: Any, count: int = 3) -> list[dict[str, list[str]]]:
+        """For each image, the paths of the nearest labelled ones of its two likeliest classes."""
+        return neighbors(self, images, count, WarningProgress())
 
     def embed(self, images: Any, root: str | None = None, path_column: str | None = None) -> Array:
         """The backbone's features, a row an image. An image that cannot be read is an error."""
@@ -97,15 +139,19 @@ class Run(StoredRun):
         progress: Progress | None = None,
         path_column: str | None = None,
         label_column: str | None = None,
+        recall: Rules = None,
     ) -> Config:
         """`accuracy`, `mean_class_accuracy` and `per_class` in percent, and `confusion`.
 
         `accuracy_interval` is the 95 % Wilson interval, which holds if the images were drawn at
         random. Images whose labels the run was trained on are left out, and counted in
         `left_out`. A class that the source lacks counts as `(unknown)`, and adds an `h_score`.
+
+        `detection` has each class's precision, recall and areas. With `recall`, such as
+        `{"defect": 0.95}`, `thresholds` has those that reach it.
         """
         hints = Hints(root, path_column, label_column)
-        return evaluate_run(self, labelled, hints, strict, progress or WarningProgress())
+        return evaluate_run(self, labelled, hints, recall, strict, progress or WarningProgress())
 
     def choose_for_labelling(
         self, count: int = 30, *, progress: Progress | None = None, **settings: Any
@@ -148,13 +194,15 @@ class Run(StoredRun):
         overwrite: bool = False,
         int8: bool = False,
         target: Any = None,
+        threshold: Rules = None,
     ) -> Export:
         """Write the model as `"keras"`, `"savedmodel"`, `"onnx"` or `"litert"`, and check it.
 
         The format follows from the extension of `path` unless it is given. `int8` is calibrated
-        and checked on `target`, or else on the run's own target images.
+        and checked on `target`, or else on the run's own target images. With `threshold`, as
+        in `stream`, its highest output is that decision.
         """
-        return export_run(self, path, format, overwrite, int8, target)
+        return export_run(self, path, format, overwrite, int8, target, threshold)
 
 
 def load_run(path: str | os.PathLike[str]) -> Run:

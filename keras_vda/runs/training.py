@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from keras_vda.backends import backend
+from keras_vda.backends.engine import ONE_FOR_EACH_DEVICE
 from keras_vda.common import Config
 from keras_vda.distribution.cluster import active_cluster, open_cluster
-from keras_vda.distribution.engines import ONE_FOR_EACH_DEVICE
-from keras_vda.distribution.feeding import check_divisible, torch_processes
+from keras_vda.distribution.feeding import check_divisible
 from keras_vda.errors import InputError
+from keras_vda.extras import from_extra
 from keras_vda.runs.directory import FINISHED, RunDirectory
 from keras_vda.runs.execution import execute
 from keras_vda.runs.experiment import Experiment, plain
@@ -35,13 +37,15 @@ def train(
             and any key of `config.json`.
     """
     given = TrainSettings(source=source, target=target, **settings)
-    if torch_processes() > 1:
+    if backend.process_group()[1] > 1:
         raise InputError(ONE_FOR_EACH_DEVICE)
     with open_cluster(given.devices):
         return train_with(given, progress or ConsoleProgress())
 
 
 def train_with(settings: TrainSettings, progress: Progress) -> Run:
+    if settings.tensorboard:
+        from_extra("tensorboardX")  # before any work
     experiment = as_begun(settings, RunDirectory, progress)
     if cluster := active_cluster():
         for stage in experiment.draft.stages:
@@ -61,7 +65,7 @@ def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) ->
         return experiment
     stored, stages = home.read_config(), {}
     for stage in experiment.draft.stages:
-        own = stored["stages"].get(stage.name, {})
+        own = stored if stage.name == stored["method"] else stored["stages"].get(stage.name, {})
         if stage.select and own.get("select", "") is None:
             earlier = StageSettings(select=None)
             if stage.method.startswith("dann") and own["weight"] == 1:
@@ -69,7 +73,7 @@ def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) ->
             stages[stage.name] = earlier | given.stages.get(stage.name, StageSettings())
     if not stages:
         return experiment
-    first = Settings() if stored["select"] else Settings(select=None)
+    first = Settings() if stored.get("select") else Settings(select=None)
     return Experiment(Settings.of(first, given, stages=given.stages | stages), progress)
 
 

@@ -17,8 +17,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from keras_vda.backends import backend
 from keras_vda.errors import InputError
-from keras_vda.hardware import cores, release_gpu_memory
+from keras_vda.hardware import cores
 from keras_vda.search.directory import SearchDirectory
 from keras_vda.training.progress import Progress
 from keras_vda_launcher import gpus
@@ -200,7 +201,7 @@ def gpu_ids() -> list[str]:
 
 def _make_room(ids: list[str], progress: Progress) -> None:
     """Give back the GPU memory that the chief has used, or say that the workers lack it."""
-    release_gpu_memory()
+    backend.release_gpu_memory()
     columns = (gpus.query(field) for field in ("index", "uuid", "memory.free", "memory.total"))
     for index, name, free, total in zip(*columns, strict=False):
         is_ours = index in ids or name in ids

@@ -47,5 +47,18 @@ def collapse_in(probabilities: Array, shares: Array | None, names: Sequence[str]
 
 
 def is_usable(probabilities: Array, shares: Array | None = None) -> bool:
-    """Whether a model's probabilities for the target are finite and have not collapsed."""
-    return bool(np.isfinite(probabilities).all()) and not has_collapsed(probabilities, shares)
+    """Whether a model's probabilities for the target are finite and have not collapsed.
+
+    Nor may they put most of it in other classes than its `shares` do. A model that renames the
+    commonest class is as varied, and agrees as well with the neighbours, as one that is right.
+
+    >>> wrong = np.eye(2)[[0] * 9 + [1]]
+    >>> is_usable(wrong, np.array([0.9, 0.1])), is_usable(wrong, np.array([0.1, 0.9]))
+    (True, False)
+    """
+    if not np.isfinite(probabilities).all() or has_collapsed(probabilities, shares):
+        return False
+    if shares is None or len(probabilities) < FEWEST_FOR_COLLAPSE:
+        return True
+    common = zip(class_shares(probabilities), shares, strict=False)  # one may have (unknown) too
+    return bool(sum(map(min, common)) >= 0.5)

@@ -77,7 +77,7 @@ class Runner:
             own = self.predictor.evidence(model).scores([name])[name]
             return own - TELLING_DIFFERENCE * (model is trained)
 
-        best = max([trained, *(each for each in earlier if each.frozen == stage.frozen)], key=score)
+        best = max([*(each for each in earlier if each.frozen == stage.frozen), trained], key=score)
         return best if best is trained else trained._replace(members=best.members, selected_step=0)
 
     def _fit(

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import keras
 import numpy as np
 
+from keras_vda.backends import backend
 from keras_vda.common import Config
 from keras_vda.data.feeding.pairing import Pairs
-from keras_vda.distribution.cluster import Cluster
-from keras_vda.distribution.engines import fitting_alone, undistributed
+from keras_vda.distribution.cluster import Cluster, undistributed
 from keras_vda.hardware import has_accelerator
 from keras_vda.methods import Method
 from keras_vda.networks.surgery import clone
@@ -29,8 +29,8 @@ def candidate_steps(steps: int) -> list[int]:
 
 
 def steps_at_once(frozen: bool, *stops: int) -> int:
-    """Quick steps go in groups, of a size that divides each of `stops`. Torch has no groups."""
-    if keras.backend.backend() == "torch" or not (frozen or has_accelerator()):
+    """Quick steps go in groups, of a size that divides each of `stops`."""
+    if not (frozen or has_accelerator()):
         return 1
     return max(n for n in range(1, MAX_STEPS_AT_ONCE + 1) if math.gcd(*stops) % n == 0)
 
@@ -59,13 +59,13 @@ class Stepper(keras.callbacks.Callback):
         at_once = steps_at_once(
             self.stage.frozen, interval, self.step, *candidate_steps(self.stage.steps)
         )
-        if self.cluster and keras.backend.backend() == "tensorflow":
-            at_once = 1  # its collectives fail inside Keras's loop over a group
+        if not backend.groups_steps(in_cluster=bool(self.cluster)):
+            at_once = 1
         with self._signals:
             self._working = self._copy_on_devices(self.cluster) if self.cluster else self.method
             self._working.steps_per_execution = at_once
             self._working.warns = False  # the run's outcome does, and knows more
-            with self.cluster.engine.fitting() if self.cluster else fitting_alone():
+            with self.cluster.engine.fitting() if self.cluster else backend.alone():
                 self._working.fit(
                     self.pairs,
                     epochs=math.ceil((self.stage.steps - self.step) / interval),

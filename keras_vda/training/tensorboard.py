@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from keras_vda.extras import from_extra
+
 
 @contextmanager
 def scalar_log(folder: Path | None) -> Iterator[Callable[[int, dict[str, float]], None]]:
@@ -11,11 +13,11 @@ def scalar_log(folder: Path | None) -> Iterator[Callable[[int, dict[str, float]]
     if folder is None:
         yield lambda step, values: None
         return
-    from tensorboardX import SummaryWriter  # Keras's own callback needs TensorFlow
 
     def log(step: int, values: dict[str, float]) -> None:
         for name, value in values.items():
             writer.add_scalar(name, value, step)
 
-    with SummaryWriter(str(folder)) as writer:
+    # Keras's own callback needs TensorFlow.
+    with from_extra("tensorboardX").SummaryWriter(str(folder)) as writer:
         yield log

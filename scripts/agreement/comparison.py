@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 import keras_vda as vda
 from agreement import reference
+from keras_vda.backends.layers import layers_of_kind
 from keras_vda.common import Array, Config
 from keras_vda.data.feeding.pairing import PairedBatch
 from keras_vda.methods import InversePowerDecay, Method
-from keras_vda.networks.graph import layers_of_kind
 
 WEIGHTED = keras.layers.Conv2D, keras.layers.BatchNormalization, keras.layers.Dense
 

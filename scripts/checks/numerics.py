@@ -82,7 +82,7 @@ def recomputation(findings: Findings) -> None:
         raise Skipped("only torch repeats passes")
     _forbid_tf32()
     kept = _movement("fixbi", dropout=0.5)
-    with mock.patch("keras_vda.methods.recomputing.LARGE_BATCH", 0):
+    with mock.patch("keras_vda.backends.torch.recomputing.LARGE_BATCH", 0):
         findings.expect_close("with dropout", _movement("fixbi", dropout=0.5), kept, 1e-3)
 
 

@@ -15,9 +15,8 @@ from keras_vda.data.feeding.sides import Alternating
 from keras_vda.data.images.views import strong
 from keras_vda.files import write_csv
 from keras_vda.networks.backbones import feature_widths
-from keras_vda.networks.batch_norm import estimate_statistics
 from keras_vda.runs.export import FORMATS
-from keras_vda.runs.finetuning import surest
+from keras_vda.runs.finetuning import estimate_statistics, surest
 from keras_vda.runs.planning import make_plan
 from keras_vda.training.ensemble import members_in
 from keras_vda_launcher.settings import Settings

@@ -124,8 +124,8 @@ def test_bad_files_are_named(name, text, tmp_path):
 
 @pytest.mark.parametrize(("old", "new"), [("auto", "mcc"), ("mcc", "auto")])
 def test_a_stored_run_with_another_method_gives_that_methods_plan(old, new, read):
-    stored = plan(old, "fast").config() | {"format_version": 1}
-    assert make_plan(read(stored, method=new)) == plan(new, "fast")
+    stored = plan(old, "fast", backbone="resnet18").config() | {"format_version": 1}
+    assert make_plan(read(stored, method=new)) == plan(new, "fast", backbone="resnet18")
 
 
 def test_a_flag_reaches_the_same_stages_with_a_stored_run_as_without(read):
@@ -151,11 +151,10 @@ def test_numbers_are_stored_as_they_were_given():
     assert json.dumps(found) == "[0, 1.0, 3]"
 
 
-def test_a_new_setting_gets_a_flag_and_is_stored_only_when_it_is_changed():
+def test_a_new_setting_gets_a_flag_and_is_stored():
     class Newer(StageSettings, frozen=True):
         momentum: Annotated[float, About("How much.", "SHARE")] = 0.9
 
-    assert Newer(momentum=0.9).stored(Newer) == StageSettings().stored(StageSettings)
     assert Newer(momentum=0.5).stored(Newer)["momentum"] == 0.5
     command = click.command()(flags(Newer)(lambda **given: given))
     assert command.main(["--momentum=0.5"], standalone_mode=False)["momentum"] == 0.5

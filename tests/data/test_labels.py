@@ -226,6 +226,8 @@ def test_a_label_column_of_another_name(table, folders):
     assert "--label-column" in warning(load(folders("c"), two), "unlabelled")
     with pytest.raises(vda.InputError, match="No table has the --label-column 'spceies'"):
         load("a.csv", label_column="spceies")
+    with pytest.raises(vda.InputError, match="No table has the --path-column 'phtoo'"):
+        load("a.csv", path_column="phtoo")
     with pytest.raises(vda.InputError, match="columns species"):
         load("a.csv", two, label_column="operator")
     with pytest.raises(vda.InputError, match="single 1 in each row"):

@@ -238,9 +238,8 @@ def test_heic_is_read_upright_under_any_name(tmp_path):
     upright = np.kron([[[200, 40, 40], [40, 40, 200]]], np.ones((32, 32, 1))).astype("uint8")
     exif = Image.Exif()
     exif[0x0112] = 6
-    Image.fromarray(np.rot90(upright)).save(
-        tmp_path / "a.jpg", "HEIF", exif=exif.tobytes(), quality=-1, chroma=444
-    )
+    picture = pytest.importorskip("pillow_heif").from_pillow(Image.fromarray(np.rot90(upright)))
+    picture.save(tmp_path / "a.jpg", exif=exif.tobytes(), quality=-1, chroma=444)
     assert_reads_as(tmp_path / "a.jpg", upright, atol=3)
 
 
@@ -265,11 +264,9 @@ def test_only_a_damaged_file_is_called_so(tmp_path, monkeypatch):
     (tmp_path / "bare.dcm").write_bytes((tmp_path / "scan").read_bytes()[132:])
     (tmp_path / "none.jpg").touch()
     (tmp_path / "cut.png").write_bytes(imagecodecs.png_encode(deep(COLOR))[:900])
-    monkeypatch.setitem(sys.modules, "pydicom", None)
     reasons = {k.rpartition("/")[2]: v for k, v in checked(read_domain(tmp_path)).skipped.items()}
     causes = {
         "bands.tif": "7 bands",
-        "scan": "`dicom` extra",
         "drawing.png": "PSD is not supported",
         "page.jpg": "not that of an image",
         "none.jpg": "empty",
@@ -298,3 +295,17 @@ def test_threads_decode_no_more_pixels_at_once_than_the_bound(tmp_path, monkeypa
     assert (
         max(threads.in_threads(lambda path: with_image(path, hold), [tmp_path / "a.png"] * 6)) == 2
     )
+
+
+@pytest.mark.parametrize(
+    ("module", "extra"), [("pydicom", "dicom"), ("imagecodecs", "codecs"), ("pillow_heif", "heic")]
+)
+def test_a_missing_extra_is_named_and_no_file_is_skipped(module, extra, tmp_path, monkeypatch):
+    dicom(tmp_path / "scan", deep(GREY))
+    (tmp_path / "deep.png").write_bytes(imagecodecs.png_encode(deep(COLOR)))
+    pytest.importorskip("pillow_heif").from_pillow(Image.new("RGB", (8, 8))).save(
+        tmp_path / "a.heic"
+    )
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(vda.InputError, match=f"`{extra}` extra"):
+        checked(read_domain(tmp_path))

@@ -215,7 +215,7 @@ def test_recomputing_keeps_fewer_activations_and_changes_no_weight(monkeypatch):
         return tensor
 
     for limit in (10**9, 0):
-        monkeypatch.setattr("keras_vda.methods.recomputing.LARGE_BATCH", limit)
+        monkeypatch.setattr("keras_vda.backends.torch.recomputing.LARGE_BATCH", limit)
         kept.append(0)
         models.append(vda.FixBi(network, warmup_steps=1, regularizers="bsp"))
         models[-1].compile(keras.optimizers.SGD(0.1))

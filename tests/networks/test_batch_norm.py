@@ -6,9 +6,10 @@ import pytest
 from keras import layers
 
 import keras_vda as vda
-from keras_vda.networks import batch_norm
-from keras_vda.networks.batch_norm import estimate_statistics
+from keras_vda import backends
+from keras_vda.backends import batch_norm
 from keras_vda.networks.surgery import clone
+from keras_vda.runs.finetuning import estimate_statistics
 from tests.samples import assert_same_weights
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() == "jax", reason="its compiler fuses")
@@ -38,12 +39,12 @@ def test_weights_and_statistics_agree(policy, jit, atol, monkeypatch):
         assert not any("call" in vars(layer) for layer in batch_norm.batch_norms(model))
         return model
 
-    name, calls = f"_on_{keras.backend.backend()}", []
-    kernel = getattr(batch_norm, name)
-    monkeypatch.setattr(batch_norm, name, lambda *given: calls.append(given) or kernel(*given))
+    own, calls = getattr(backends, keras.backend.backend()), []
+    kernel = own._batch_norm
+    monkeypatch.setattr(own, "_batch_norm", lambda *given: calls.append(given) or kernel(*given))
     fused = trained()
     assert {epsilon for *_, epsilon in calls} == {0.1}
-    monkeypatch.setattr(batch_norm, "is_plain", lambda layer: False)
+    monkeypatch.setattr(backends.backend, "uses_fast_kernels", False)
     assert_same_weights(fused, trained(), atol)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from keras import layers
 
-from keras_vda.networks.kernels import fast_kernels
+from keras_vda.backends import backend
 
 pytestmark = pytest.mark.skipif(keras.backend.backend() != "torch", reason="it is torch's")
 
@@ -42,7 +42,7 @@ def test_values_and_gradients_agree(kind, options, dtype):
         return y, *torch.autograd.grad(y.sum(), [w.value for w in model.trainable_weights])
 
     expected = results()
-    with fast_kernels(model, x, training=True):
+    with backend.fast_kernels(model, x, training=True):
         assert ("call" in vars(layer)) == (kind is layers.Dense and layer.use_bias)
         torch.testing.assert_close(results(), expected)
     assert "call" not in vars(layer)
@@ -67,7 +67,7 @@ def test_attention_and_many_rows_agree(tokens, use_bias):
             return model(x), y, *gradients
 
     expected = results()
-    with fast_kernels(model, x, training=False):
+    with backend.fast_kernels(model, x, training=False):
         for projection in (attention.query_dense, attention.output_dense):
             assert ("call" in vars(projection)) == use_bias
         torch.testing.assert_close(results(), expected)

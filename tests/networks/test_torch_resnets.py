@@ -6,8 +6,8 @@ import pytest
 from keras import layers
 
 import keras_vda as vda
+from keras_vda.backends import backend
 from keras_vda.data.cache.features import predict_padded
-from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.surgery import clone
 from tests.samples import assert_same_weights
 
@@ -62,7 +62,7 @@ def test_training_and_prediction_agree(policy, atol, convolutions, monkeypatch):
     native, logits = trained()
     passes = len(convolutions)
     assert not any("call" in vars(layer) for layer in native.network.layers)
-    monkeypatch.setattr("keras_vda.networks.torch_resnets._steps_of", lambda model: [])
+    monkeypatch.setattr(backend, "uses_fast_kernels", False)
     usual, expected = trained()
     assert len(convolutions) - passes == 4 * (4 + 6 + 6 + 1)
     assert_same_weights(native, usual, atol)
@@ -133,6 +133,6 @@ def test_sixteen_bit_convolutions_of_small_maps_have_keras_s_gradients(options):
         y = model(x).float()
         return y, *torch.autograd.grad(y, [x, *(w.value for w in model.weights)], upstream)
 
-    with fast_kernels(half, x, training=True):
+    with backend.fast_kernels(half, x, training=True):
         assert "call" in vars(half)
         torch.testing.assert_close(results(half), results(exact), rtol=0, atol=0)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from keras_vda.reporting.drift import TargetStatistics
+from keras_vda.reporting.batch import TargetStatistics
 
 pytestmark = pytest.mark.once
 

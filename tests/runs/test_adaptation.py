@@ -35,8 +35,8 @@ def run(studio, tmp_path):
 
 @pytest.fixture
 def tinted(run, tmp_path):
-    """Colours just red enough to mislead the run, whose head's first weights differ by backend."""
-    for tint in np.arange(0.4, 0.6, 0.025):
+    """Colours just red enough to mislead the run."""
+    for tint in np.arange(0.4, 0.8, 0.025):
         colors = {
             name: (1 - tint) * np.array(c) + (250 * tint, 10, 10) for name, c in COLORS.items()
         }

@@ -310,7 +310,7 @@ def test_a_run_is_not_finished_with_another_backbone(train, change):
         backbone.layers[0].scale = 1 / 255
     backbone.save("backbone.keras")
     before = contents("run")
-    with pytest.raises(vda.InputError, match=r"backbone\.keras has changed"):
+    with pytest.raises(vda.InputError, match=r"the backbone's \w+ changed"):
         train()
     assert contents("run") == before
 

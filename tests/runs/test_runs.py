@@ -84,7 +84,7 @@ def test_target_labels_and_file_formats_change_no_weight(method, train, studio, 
 
 def test_a_refusal_counts_the_differences_that_it_does_not_list(tmp_path):
     directory, names = RunDirectory(tmp_path), "abcdefghijklmno"
-    stored = {"format_version": FORMAT_VERSION, "method": "mcc"}
+    stored = {"format_version": FORMAT_VERSION, "method": "mcc", "versions": {"keras": "3"}}
     directory.config.write_text(json.dumps(stored | dict.fromkeys(names, 0)))
     with pytest.raises(vda.InputError, match=r"l: 0 there, 1 now\n  and 3 more\n"):
         directory.holds(directory.read_config() | dict.fromkeys(names, 1), overwrite=False)

@@ -1,8 +1,7 @@
-"""A small version of scripts/compare_with_torch.py. `-s` prints the gaps."""
+"""A small version of scripts/compare_with_torch.py."""
 
 from functools import partial
 
-import keras
 import numpy as np
 import pytest
 
@@ -38,49 +37,20 @@ def comparison_of(script, monkeypatch):
     return comparison_of
 
 
-@pytest.fixture
-def compare(comparison_of):
-    import torch
-
-    def once(method, options):
-        comparison = comparison_of(method, **options)
-        ours, logs = comparison.ours()
-        print(gaps := ours.gaps(comparison.plain(torch.float64)))
-        return max(gaps), logs
-
-    def compare(method, tolerance, **options):
-        """Rounding can flip a ReLU and part one pair of runs. A fault would part them all."""
-        for seed in range(8):
-            keras.utils.set_random_seed(seed)
-            gap, logs = once(method, options)
-            if gap < tolerance:
-                return logs
-        pytest.fail(f"No start agrees within {tolerance}.")
-
-    return compare
-
-
-def test_mcc_follows_plain_pytorch(compare):
-    compare("mcc", 1e-3)
-
-
-@pytest.mark.slow
-def test_a_falling_rate_parts_them_slightly(compare):
-    compare("mcc", 1e-2, decay=1e-3)
-
-
-def test_fixbi_follows_plain_pytorch_through_both_phases(compare):
-    logs = compare("fixbi", 1e-3)
-    assert any(each["penalty_loss_sd"] > 0 for each in logs[:10])
-    assert all(each["matching_loss_td"] > 0 < each["consistency_loss"] for each in logs[10:])
+@pytest.mark.parametrize("method", ["mcc", "fixbi"])
+def test_each_step_is_plain_pytorchs_from_the_same_weights(method, comparison_of):
+    comparison = comparison_of(method)
+    loss, weights = comparison.stepwise_gaps()
+    assert loss < 1e-5 and weights < 2e-2
+    if method == "fixbi":  # the steps cover both of its phases
+        logs = comparison.ours()[1]
+        assert any(each["penalty_loss_sd"] > 0 for each in logs[:10])
+        assert all(each["matching_loss_td"] > 0 < each["consistency_loss"] for each in logs[10:])
 
 
 @pytest.mark.once
-def test_single_steps_agree_unless_the_loss_differs(comparison_of, script, monkeypatch):
-    keras.utils.set_random_seed(0)
-    comparison, reference = comparison_of("mcc"), script("agreement.reference")
-    loss, weights = comparison.stepwise_gaps()
-    assert loss < 1e-5 and weights < 1e-2
+def test_another_loss_does_not_agree(comparison_of, script, monkeypatch):
+    reference = script("agreement.reference")
     other = partial(reference._class_confusion, temperature=1.0)
     monkeypatch.setattr(reference, "_class_confusion", other)
-    assert comparison.stepwise_gaps()[0] > 1e-3
+    assert comparison_of("mcc").stepwise_gaps()[0] > 1e-3

@@ -255,7 +255,7 @@ def test_mistakes_are_named_before_any_image_is_read(settings, message):
 @once
 def test_train_selects_a_checkpoint_also_across_a_break(studio, tmp_path, monkeypatch, no_report):
     settings = studio | {"select": "snd", "source_val": 0.3, "progress": vda.Progress()}
-    monkeypatch.setattr("keras_vda.training.runner.TELLING_DIFFERENCE", -np.inf)
+    monkeypatch.setattr("keras_vda.training.runner.TELLING_DIFFERENCE", -1e9)
     whole = vda.train(**settings, out=tmp_path / "whole")
     history = [row for row in read_csv(whole.directory.history) if row["stage"] == "mcc"]
     scores = {int(row["step"]): float(row["snd"]) for row in history if row["snd"]}

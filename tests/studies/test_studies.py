@@ -55,7 +55,7 @@ def test_a_table_gives_what_train_gives_and_trains_nothing_twice(
 @pytest.mark.parametrize("stored", ["mcc", "auto"])
 def test_a_stored_runs_settings_serve_the_rows_of_other_methods(stored):
     def plan(method):
-        return make_plan(Settings(method=method, batch_size=8))
+        return make_plan(Settings(method=method, backbone="resnet18"))
 
     settings = plan(stored).config() | {"format_version": 1, "task": "A-W"}
     grid = Grid(Settings(**settings), vda.Progress())

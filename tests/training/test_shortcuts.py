@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import keras_vda as vda
-from keras_vda.data.feeding.endless import endless
+from keras_vda.backends import backend
 from keras_vda.data.images.views import VIEWS, PixelReader
 from keras_vda.data.labels.domains import read_domain
 from keras_vda.networks.surgery import policies_within
@@ -29,7 +29,7 @@ def test_kept_images_give_the_pixels_of_their_files(studio, view):
 
 def test_batches_read_ahead_are_those_of_their_steps(studio):
     pairs = vda.pair(studio["source"], studio["target"], 4, image_size=8, view="random-crop")
-    batches = endless(pairs.for_training, lambda: 5, pairs.reads_files)
+    batches = backend.endless(pairs.for_training, lambda: 5, pairs.reads_files)
     on_tensorflow = keras.backend.backend() == "tensorflow"
     found = batches.take(4).as_numpy_iterator() if on_tensorflow else (batches[i] for i in range(4))
     for step, batch in zip(range(5, 9), found, strict=True):
@@ -38,7 +38,7 @@ def test_batches_read_ahead_are_those_of_their_steps(studio):
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="only it reads tf.data")
 def test_batches_start_no_autotuner_that_a_run_would_wait_for():
-    batches = endless(blob_pairs().for_training, lambda: 0, ahead=False)
+    batches = backend.endless(blob_pairs().for_training, lambda: 0, ahead=False)
     assert batches.options().autotune.enabled is False
 
 
@@ -83,7 +83,7 @@ def test_remembered_features_give_the_same_run_in_fewer_passes(studio, tmp_path,
 
 
 def fixbi_trained(network, large_batch, monkeypatch):
-    monkeypatch.setattr("keras_vda.methods.recomputing.LARGE_BATCH", large_batch)
+    monkeypatch.setattr("keras_vda.backends.torch.recomputing.LARGE_BATCH", large_batch)
     model = vda.FixBi(network, warmup_steps=1)
     model.compile(keras.optimizers.SGD(0.1))
     model.fit(blob_pairs(), verbose=0)

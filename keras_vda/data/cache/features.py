@@ -9,6 +9,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_vda.backends import backend
 from keras_vda.common import Array
 from keras_vda.data.cache.vectors import VectorFile
 from keras_vda.data.feeding.rows import ArrayTable, Row, Seed, Table
@@ -16,7 +17,6 @@ from keras_vda.data.images.reading import ImagePath
 from keras_vda.data.images.views import load_pixels
 from keras_vda.errors import InputError
 from keras_vda.hardware import arithmetic, images_at_once, release_freed_memory
-from keras_vda.networks.kernels import fast_kernels
 from keras_vda.networks.surgery import clone, config_without, without_names
 from keras_vda.threads import one_ahead
 
@@ -140,7 +140,7 @@ def pixel_batches(paths: Sequence[ImagePath], image_size: int, view: str) -> Ite
 def predict_padded(model: keras.Model, pixels: Array, size: int | None = None) -> Any:
     """Predict at one batch size, by default `images_at_once()`, so that nothing compiles twice."""
     padding = [(0, (size or images_at_once()) - len(pixels))] + [(0, 0)] * (pixels.ndim - 1)
-    with fast_kernels(model, pixels, training=False):
+    with backend.fast_kernels(model, pixels, training=False):
         outputs = model.predict_on_batch(np.pad(pixels, padding))
     return keras.tree.map_structure(lambda output: output[: len(pixels)], outputs)
 

@@ -5,17 +5,18 @@ import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import pillow_heif
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from keras_vda.common import Array
 from keras_vda.data.images.colors import orientation
 from keras_vda.data.images.formats import UnreadableImageError
 from keras_vda.data.images.scales import NO_DATA, Scale, sample_type
+from keras_vda.extras import from_extra
 
 HEADER_BYTES = 2**12
 DEEP_HEADERS = {
@@ -25,9 +26,6 @@ DEEP_HEADERS = {
 }
 GDAL_NODATA = 42113  # a TIFF tag
 
-pillow_heif.register_heif_opener()
-# Photoshop's editing history often exceeds Pillow's limit for one chunk. That for all still holds.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it logs what it then raises
 
 
@@ -76,7 +74,13 @@ def with_bands(values: Array, **rest: Any) -> Samples:
 
 @contextmanager
 def _pillow(path: Path, format_name: str) -> Iterator[Frame]:
-    with Image.open(path, formats=["HEIF" if format_name == "HEIC" else format_name]) as image:
+    is_heic = format_name == "HEIC"  # its reader is not registered, which would change `Image.open`
+    reader = (
+        from_extra("pillow_heif").HeifImageFile
+        if is_heic
+        else partial(Image.open, formats=[format_name])
+    )
+    with reader(path) as image:
         # A camera's further frames are previews and depth maps.
         pages = 1 if format_name in ("JPEG", "HEIC", "TIFF") else getattr(image, "n_frames", 1)
         frame = Frame(image.width * image.height, lambda: image, pages=pages)
@@ -106,8 +110,7 @@ def _deep_decoder(path: Path, name: str, image: Image.Image) -> Callable[[bytes]
     if name == "PPM":
         shape = (image.height, image.width, 3)
         return lambda data: np.frombuffer(data[-2 * math.prod(shape) :], ">u2").reshape(shape)
-    import imagecodecs
-
+    imagecodecs = from_extra("imagecodecs")
     return imagecodecs.png_decode if name == "PNG" else imagecodecs.jpeg2k_decode
 
 
@@ -133,6 +136,9 @@ def _tiff(path: Path) -> Iterator[Frame]:
             raise UnreadableImageError(path, reason)
         if page.dtype is None or page.dtype.kind == "c":
             raise UnreadableImageError(path, "its type of number is not supported")
+
+        if page.compression != tifffile.COMPRESSION.NONE:
+            from_extra("imagecodecs")
 
         def load() -> Image.Image | Samples:
             # The axes are: separate bands, depth, height, width, interleaved bands.
@@ -179,12 +185,8 @@ def _pillow_opens(path: Path) -> bool:
 
 @contextmanager
 def _dicom(path: Path) -> Iterator[Frame]:
-    try:
-        import pydicom
-    except ImportError:
-        reason = "DICOM needs the `dicom` extra of keras-vda: pip install pydicom python-gdcm"
-        raise UnreadableImageError(path, reason) from None
-    pixels: Any = pydicom.pixels  # its annotations hide its functions
+    pydicom = from_extra("pydicom")
+    pixels = pydicom.pixels
     header = pydicom.dcmread(path, stop_before_pixels=True)
     if "Rows" not in header:
         raise UnreadableImageError(path, "this DICOM file holds no image")

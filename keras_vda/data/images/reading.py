@@ -1,34 +1,59 @@
 """Reads image files as upright 8-bit sRGB, whatever a camera, a scanner or an editor wrote."""
 
 import hashlib
-import warnings
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from keras_vda.common import T
 from keras_vda.data.images.colors import to_rgb
 from keras_vda.data.images.decoders import Frame, Samples, open_frame
 from keras_vda.data.images.formats import UnreadableImageError, readable_format
 from keras_vda.data.images.scales import Scale, Scales, closest, fit_scale, value_range
+from keras_vda.extras import MissingExtraError
 from keras_vda.threads import Budget, in_threads
 
 MAX_PIXELS = 120_000_000
 DEEP_PIXEL_COST = 3  # in ordinary pixels' memory
 ROWS_PER_HASH = 256
 
-_decoded_pixels = Budget(MAX_PIXELS)
-# The C allocator keeps freed blocks of up to 32 MB for the thread that used them, so with Pillow's
-# usual 16 MB every thread would hold on to the memory of its largest image.
-Image.core.set_block_size(2**26)  # type: ignore[attr-defined]
 
-# Pillow warns from 89 megapixels up; `MAX_PIXELS` is the limit that counts here.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+class _PillowSettings:
+    """Pillow has only global ones. These hold while any thread has one of our images open."""
+
+    def __init__(self) -> None:
+        self._lock, self._readers, self._users = threading.Lock(), 0, (0, 0, 0)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._readers:
+                # Photoshop's history often exceeds the limit for one chunk of text. And the
+                # allocator keeps freed blocks of up to 32 MB for the thread that used them.
+                self._users = self._swap(MAX_PIXELS, PngImagePlugin.MAX_TEXT_MEMORY, 2**26)
+            self._readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._readers -= 1
+            if not self._readers:
+                self._swap(*self._users)
+
+    @staticmethod
+    def _swap(pixels: Any, text_bytes: int, block_bytes: int) -> tuple[Any, int, int]:
+        core = vars(Image)["core"]
+        old = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK, core.get_block_size()
+        Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = pixels, text_bytes
+        core.set_block_size(block_bytes)
+        return old
+
+
+_decoded_pixels, _pillow_settings = Budget(MAX_PIXELS), _PillowSettings()
 
 
 @dataclass(frozen=True)
@@ -136,7 +161,7 @@ def _scaled(
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Frame]:
-    with ExitStack() as stack:
+    with _pillow_settings, ExitStack() as stack:
         with _blaming(path):
             frame = stack.enter_context(open_frame(path, readable_format(path)))
             if frame.pixels > MAX_PIXELS:
@@ -153,7 +178,7 @@ def _blaming(path: Path) -> Iterator[None]:
     """Says why the file cannot be read, and calls it damaged only if its decoder gave up."""
     try:
         yield
-    except (UnreadableImageError, MemoryError):
+    except (UnreadableImageError, MissingExtraError, MemoryError):
         raise
     except Image.DecompressionBombError:
         reason = f"it has more than {MAX_PIXELS // 10**6} megapixels; shrink it"

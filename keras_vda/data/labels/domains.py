@@ -52,6 +52,7 @@ class Domain:
         numbers: A list's labels if they are numbers, for which `labels` may have names.
         columns: A manifest's headers beside the path's, unless the labels' is usual or was named.
         label_column: The one among those that is taken for it.
+        path_column: That which has the images.
         splits: Subfolders such as `train` and `test`, whose images are pooled.
         scales: Of its deep pixels, once it is `scaled`.
         digests: Each image's `pixel_digest`, once it is `checked`.
@@ -68,6 +69,7 @@ class Domain:
     numbers: list[str | None] | None = None
     columns: list[str] = field(default_factory=list)
     label_column: str | None = None
+    path_column: str | None = None
     splits: list[str] = field(default_factory=list)
     scales: Scales = field(default_factory=dict)
     digests: list[bytes] = field(default_factory=list)
@@ -239,10 +241,12 @@ def class_names_of(sources: Sequence[Domain], meant: Sequence[str] = ()) -> list
     return found if len(sources) == 1 or share_an_order else sorted(found, key=_class_order)
 
 
-def check_column(name: str | None, domains: Sequence[Domain]) -> None:
-    """Refuses a `--label-column` that none of them has."""
-    if name and all(header_key(each.label_column or "") != header_key(name) for each in domains):
-        raise InputError(f"No table has the --label-column {name!r}. Check its spelling.")
+def check_columns(hints: Hints, domains: Sequence[Domain]) -> None:
+    """Refuses a `--label-column` or a `--path-column` that none of them has."""
+    for kind in ("label", "path"):
+        used = [header_key(getattr(each, f"{kind}_column") or "") for each in domains]
+        if (name := getattr(hints, f"{kind}_column")) and header_key(name) not in used:
+            raise InputError(f"No table has the --{kind}-column {name!r}. Check its spelling.")
 
 
 def why_unlabelled(domain: Domain) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 from keras_vda.data.images.formats import READABLE_SUFFIXES
 from keras_vda.data.labels.names import folded
-from keras_vda.errors import InputError, abridged
+from keras_vda.errors import NOT_IMAGES, InputError, abridged
 
 SAMPLED_PATHS = 100
 # Its address for a local file.
@@ -46,7 +46,9 @@ def find_files(
         raise InputError(f"The images of {file} could be those in {folders}. Give one as --root.")
     if not best:
         remedy = f"They are not under {root} either." if root else "Give their folder as --root."
-        raise InputError(f"Cannot find the images of {file}, such as {written[0]}. {remedy}")
+        raise InputError(
+            f"Cannot find the images of {file}, such as {written[0]!s:.200}. {remedy} {NOT_IMAGES}"
+        )
     return [finder.find(best[0], path) for path in written]
 
 

@@ -17,7 +17,7 @@ from keras_vda.data.labels.tables import (
     read_text,
     split_rows,
 )
-from keras_vda.errors import InputError, abridged
+from keras_vda.errors import NOT_IMAGES, InputError, abridged
 
 MANIFEST_SUFFIXES = (".txt", ".csv", ".tsv", ".lst", ".list", *WORKBOOK_SUFFIXES)
 MAX_MANIFEST_BYTES = 256 * 2**20
@@ -61,6 +61,7 @@ class Manifest(NamedTuple):
     numbers: list[str | None] | None
     columns: list[str]
     label_column: str | None
+    path_column: str | None
     remarks: list[str]
 
 
@@ -69,6 +70,7 @@ class _Entry(NamedTuple):
     label: str | None
     may_be_comment: bool  # it is one if there is no such file
     others: dict[str, str] = {}  # by header, unless the labels' column has a usual name
+    path_column: str | None = None
 
 
 def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Manifest:
@@ -113,7 +115,8 @@ def read_manifest(file: Path, hints: Hints = NO_HINTS) -> Manifest:
     numbers = _as_numbers(labels)
     if not is_named:
         labels = _named_after_folders(paths, numbers) or labels
-    return Manifest(paths, labels, numbers, [] if is_named else list(columns), column, remarks)
+    others = [] if is_named else list(columns)
+    return Manifest(paths, labels, numbers, others, column, entries[0].path_column, remarks)
 
 
 def _from_workbook(file: Path, hints: Hints) -> list[_Entry]:
@@ -228,12 +231,9 @@ def _from_table(file: Path, rows: Rows, hints: Hints) -> list[_Entry]:
             raise InputError(f"{file}, row {number}: more cells than headers. Quote the cell.")
         if not path:
             raise InputError(f"{file}, row {number}: the path is missing.")
-        if label_columns:
-            entries.append(_Entry(path, row[label_columns[0]], is_marked))
-        else:
-            entries.append(
-                _Entry(path, None, is_marked, {header[i]: row[i] for i in other_columns})
-            )
+        label = row[label_columns[0]] if label_columns else None
+        others = {} if label_columns else {header[i]: row[i] for i in other_columns}
+        entries.append(_Entry(path, label, is_marked, others, header[path_column]))
     return entries
 
 
@@ -247,7 +247,9 @@ def _path_column(file: Path, keys: list[str], example: list[str]) -> int:
     candidates += files if len(files) == 1 else []
     candidates += [] if files else named + unnamed * (len(keys) == 2)
     if not candidates:
-        raise InputError(f"Say which column of {file} has the images, with --path-column.")
+        raise InputError(
+            f"Say which column of {file} has the images, with --path-column. {NOT_IMAGES}"
+        )
     return candidates[0]
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from keras_vda.errors import InputError
+from keras_vda.extras import from_extra
 from keras_vda.files import from_text
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -62,12 +63,11 @@ def read_rows(file: Path, text: str, delimiter: str, is_row: Callable[[list[str]
 
 def read_sheets(file: Path) -> dict[str, Rows]:
     """A workbook's sheets by name."""
-    from python_calamine import CalamineError, CalamineWorkbook
-
+    calamine = from_extra("python_calamine")
     try:
-        with CalamineWorkbook.from_path(file) as workbook:
+        with calamine.CalamineWorkbook.from_path(file) as workbook:
             sheets = {name: workbook.get_sheet_by_name(name) for name in workbook.sheet_names}
-    except CalamineError as error:
+    except calamine.CalamineError as error:
         raise InputError(f"Cannot read {file}: {error}. Save it as CSV.") from error
     return {
         name: [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False)]

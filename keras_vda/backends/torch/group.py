@@ -5,9 +5,12 @@ through the networks are divided. `DistributedDataParallel` alone would compute 
 FixBi's thresholds from each process's rows, and `SyncBatchNorm` takes no Keras layer.
 """
 
+import atexit
+import os
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from datetime import timedelta
 from typing import Any
 from weakref import WeakSet
 
@@ -16,10 +19,11 @@ import torch
 from keras.layers import BatchNormalization
 from torch import distributed
 
-from keras_vda.common import Tensor
+from keras_vda.backends.batch_norm import batch_norms
+from keras_vda.backends.layers import replaced_call
+from keras_vda.common import Array, Tensor
 from keras_vda.errors import InputError
-from keras_vda.networks.batch_norm import batch_norms
-from keras_vda.networks.graph import replaced_call
+from keras_vda_launcher.cluster import RENDEZVOUS
 
 _broadcast: WeakSet[keras.Model] = WeakSet()
 _alone = ContextVar("alone", default=False)
@@ -144,3 +148,38 @@ def _synchronized_call(
     scale = torch.rsqrt(variance + layer.epsilon) * (layer.gamma.value if layer.scale else 1)
     outputs = centered * scale + (layer.beta.value if layer.center else 0)
     return keras.ops.cast(outputs.movedim(-1, layer.axis), layer.compute_dtype)
+
+
+class TorchEngine:
+    local_devices = 1
+
+    def __init__(self) -> None:
+        self.kind = "GPU" if torch.cuda.is_available() else "CPU"
+        self.process, self.devices = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        if self.kind == "GPU":
+            torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
+        if RENDEZVOUS in os.environ:  # then all share this machine's cores
+            torch.set_num_threads(max(1, torch.get_num_threads() // self.devices))
+        distributed.init_process_group(
+            "nccl" if self.kind == "GPU" else "gloo",
+            os.environ.get(RENDEZVOUS),
+            rank=self.process,
+            world_size=self.devices,
+        )
+        atexit.register(distributed.destroy_process_group)
+        # Workers wait in this group while the chief works alone. It notices a process that is gone.
+        self._messages = distributed.new_group(backend="gloo", timeout=timedelta(days=1))
+
+    def creating(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def fitting(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def summed(self, numbers: Array) -> Array:
+        total = torch.tensor(numbers)
+        torch.distributed.all_reduce(total, group=self._messages)
+        return total.numpy()
+
+    def predictor(self, model: keras.Model) -> Callable[[Array], Array]:
+        return lambda rows: gathered(model.predict_on_batch(rows).astype("float32")).cpu().numpy()

@@ -11,8 +11,8 @@ from keras import ops
 from keras.layers import Dense, EinsumDense
 from torch.nn import functional
 
+from keras_vda.backends.layers import known_layers, replaced_call
 from keras_vda.common import Tensor
-from keras_vda.networks.graph import known_layers, replaced_call
 
 # Of `MultiHeadAttention`: the equation and bias axes, and how many axes the product sums over.
 PROJECTIONS = {("abc,cde->abde", "de"): 1, ("abcd,cde->abe", "e"): 2}
@@ -20,7 +20,7 @@ MANY_ROWS = 256  # with fewer, copying the kernel costs more than the convolutio
 
 
 def fused_dense(network: keras.Layer) -> AbstractContextManager[None]:
-    found = () if torch.compiler.is_compiling() else known_layers(network, (Dense, EinsumDense))
+    found = known_layers(network, (Dense, EinsumDense))
     return replaced_call([x for x in found if _summed_axes(x) and "call" not in vars(x)], _fused)
 
 

@@ -15,10 +15,10 @@ import torch
 from keras import layers, ops
 from torch.nn import functional
 
+from keras_vda.backends.batch_norm import is_plain, update_statistics
+from keras_vda.backends.layers import layers_within
+from keras_vda.backends.torch.layout import store_by_filter
 from keras_vda.common import Tensor
-from keras_vda.networks.batch_norm import is_plain, update_statistics
-from keras_vda.networks.graph import layers_within
-from keras_vda.networks.torch_layout import store_by_filter
 
 Sides = tuple[int, int]
 SMALL_MAP = 64  # positions
@@ -46,7 +46,7 @@ class Step(NamedTuple):
 @contextmanager
 def native_resnets(network: keras.Layer) -> Iterator[None]:
     """For one pass, and for each model within that consists of a ResNet's kinds of layer alone."""
-    models = [] if torch.compiler.is_compiling() else set(layers_within(network))
+    models = set(layers_within(network))
     switched = {model: steps for model in models if (steps := _steps_of(model))}
     for model, steps in switched.items():
         vars(model)["call"] = _runner(steps)

@@ -1,23 +1,22 @@
 """Makes a step on TensorFlow's replicas equal to a step on one device.
 
 Every replica sees the global batch and computes the same losses from it; only the passes through
-the networks are divided. JAX's compiler arranges this by itself, so there, as on one device, these
-functions change nothing. `torch_group.py` does the same on torch.
+the networks are divided. On one device, these functions change nothing.
 """
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import keras
+import tensorflow as tf
 
+from keras_vda.backends.batch_norm import batch_norms
 from keras_vda.common import Tensor
-from keras_vda.networks.batch_norm import batch_norms
 
 
 def replica_count() -> int:
     """How many replicas are running the calling code."""
-    context = _context()
+    context = tf.distribute.get_replica_context()
     return context.num_replicas_in_sync if context else 1
 
 
@@ -25,7 +24,6 @@ def global_batch(data: Tensor) -> Tensor:
     """The rows of all replicas."""
     if replica_count() == 1:
         return data
-    import tensorflow as tf
 
     def gathered(rows: Tensor) -> Tensor:
         # Collectives take few types.
@@ -33,7 +31,7 @@ def global_batch(data: Tensor) -> Tensor:
         if rows.dtype in (tf.uint8, tf.float16, tf.bfloat16):
             carrier = tf.float32
         placed = tf.identity(tf.cast(rows, carrier))  # an input has no device to gather to
-        joined = tf.cast(_context().all_gather(placed, axis=0), rows.dtype)
+        joined = tf.cast(tf.distribute.get_replica_context().all_gather(placed, axis=0), rows.dtype)
         return tf.ensure_shape(joined, (None, *rows.shape[1:]))
 
     return keras.tree.map_structure(gathered, data, none_is_leaf=False)
@@ -43,18 +41,11 @@ def divided_pass(
     forward: Callable[[Tensor], Tensor], network: keras.Layer, inputs: Tensor
 ) -> Tensor:
     """`forward(inputs)`, which runs `network`; each replica computes its share of the rows."""
-    if keras.backend.backend() == "torch":
-        from keras_vda.distribution import torch_group
-
-        if torch_group.is_stepping():
-            return torch_group.divided_pass(forward, network, inputs)
     replicas = replica_count()
     if replicas == 1:
         return forward(inputs)
-    import tensorflow as tf
-
     total = tf.shape(keras.tree.flatten(inputs)[0])[0]
-    own = tf.cast(_context().replica_id_in_sync_group, "int32")
+    own = tf.cast(tf.distribute.get_replica_context().replica_id_in_sync_group, "int32")
     first, end = own * total // replicas, (own + 1) * total // replicas
 
     def among_zeros(rows: Tensor) -> Tensor:
@@ -62,7 +53,9 @@ def divided_pass(
 
     with _synchronized_batch_norm(network):
         outputs = forward(keras.tree.map_structure(lambda x: x[first:end], inputs))
-        return _context().all_reduce("SUM", keras.tree.map_structure(among_zeros, outputs))
+        return tf.distribute.get_replica_context().all_reduce(
+            "SUM", keras.tree.map_structure(among_zeros, outputs)
+        )
 
 
 def evenly_shared(gradients: list[Tensor]) -> list[Tensor]:
@@ -70,16 +63,8 @@ def evenly_shared(gradients: list[Tensor]) -> list[Tensor]:
     if replica_count() == 1:
         return gradients
     present = [keras.ops.convert_to_tensor(g, sparse=False) for g in gradients if g is not None]
-    means = iter(_context().all_reduce("MEAN", present))
+    means = iter(tf.distribute.get_replica_context().all_reduce("MEAN", present))
     return [None if gradient is None else next(means) for gradient in gradients]
-
-
-def _context() -> Any:
-    if keras.backend.backend() != "tensorflow":
-        return None
-    import tensorflow as tf
-
-    return tf.distribute.get_replica_context()
 
 
 @contextmanager

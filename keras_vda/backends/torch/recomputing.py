@@ -2,27 +2,19 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TypeVar
 
 import keras
+import torch
+from torch.utils.checkpoint import checkpoint
 
-from keras_vda.common import Tensor
+from keras_vda.common import T, Tensor
 from keras_vda.errors import InputError
-
-Result = TypeVar("Result")
 
 LARGE_BATCH = 3_000_000  # values; twenty images at 224 px
 
 
-def recomputed_if_large(
-    forward: Callable[[], Result], network: keras.Model, inputs: Tensor
-) -> Result:
+def recomputed_if_large(forward: Callable[[], T], network: keras.Model, inputs: Tensor) -> T:
     """`forward()`, which runs `network` on `inputs`, and again when its gradient is needed."""
-    if keras.backend.backend() != "torch":
-        return forward()
-    import torch
-    from torch.utils.checkpoint import checkpoint
-
     size = sum(x.numel() for x in keras.tree.flatten(inputs))
     if size < LARGE_BATCH or torch.compiler.is_compiling():
         return forward()
