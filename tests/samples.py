@@ -11,6 +11,7 @@ from PIL import Image
 import keras_vda as vda
 from keras_vda.methods import METHODS
 from keras_vda.methods.registry import method_arguments
+from keras_vda_launcher import commands
 
 COLORS = {"blue": (40, 40, 200), "green": (40, 200, 40), "red": (200, 40, 40)}
 SMALL = {"discriminator_width": 8, "rival_width": 8, "feature_updates": 1}
@@ -84,6 +85,13 @@ def write_domain(folder, seed=0, haze=0, count=6, colors=COLORS):
 def read_csv(file):
     with file.open(encoding="utf-8", newline="") as content:
         return list(csv.DictReader(content))
+
+
+def exit_status(*arguments):
+    """Of a command that runs in this process."""
+    with pytest.raises(SystemExit) as stop:
+        commands.main(list(map(str, arguments)))
+    return stop.value.code or 0
 
 
 def assert_same_weights(first, second, atol=0.0):

@@ -21,7 +21,7 @@ from keras_vda.common import Array
 FEWEST_IMAGES = 20  # on either side; fewer may well be views of one odd object
 MAX_IMAGES = 1000  # on either side; more would tell no more
 CLUSTER_SIZE = 10
-# Both were chosen on the batches of `scripts/after_training.py`.
+# Both were chosen on the batches of `scripts/decisions.py`.
 REACH = 1.75  # the squared distance, in variances, within which an image is a usual one
 FOREIGN = 1.5  # by so much farther than the nearer images, one looks foreign
 CAMERA_CHANGE = 2.5  # the factor in brightness or detail that is worth a look
@@ -47,7 +47,10 @@ class TargetStatistics(NamedTuple):
         with warnings.catch_warnings(action="ignore"):  # of equal features
             used, counts = np.unique(model.fit_predict(features), return_counts=True)
         variance = model.inertia_ / (len(features) - len(used))
-        return cls(model.cluster_centers_[used], counts, max(variance, 1e-9), look)
+        # Where few directions vary, some of its own images lie far out, and are not foreign.
+        tail = np.quantile(_squared_distances(features, model.cluster_centers_), 0.99)
+        variance = max(variance, tail / REACH / FOREIGN, 1e-9)
+        return cls(model.cluster_centers_[used], counts, variance, look)
 
     def distances(self, features: Array, source: ClassStatistics | None = None) -> Array:
         """From the nearest cluster or source class: 1 for a usual image, and more beyond."""
@@ -99,7 +102,7 @@ class Reading(NamedTuple):
     def interval(self, own: float, ends: Sequence[float]) -> Array:
         """The run's `own` estimate has those `ends`. Few images, and a change, add to them."""
         errors, change = arcsine(np.array(ends)) - arcsine(np.array(own)), self.estimate - own
-        widths = np.sqrt(errors**2 + 0.4 / len(self.foreign) + (change / 2) ** 2)
+        widths = np.sqrt(errors**2 + 0.4 / len(self.foreign) + change**2)
         return moved(np.array(self.estimate), widths * [-1, 1])
 
     def share_intervals(self, shares: Array) -> Array:

@@ -13,8 +13,8 @@ from keras_vda.auto.confidence import COVERAGE
 from keras_vda.common import Array, Config
 from keras_vda.reporting.metrics import wilson
 
-# Half an image more in each sum of squares, so that a sample without an error proves no perfection.
-DOUBT = 0.5
+Z = ndtri((1 + COVERAGE) / 2)
+DOUBT = Z**2  # in each sum of squares, as in Wilson's: a sample without errors proves no perfection
 
 
 def corrected_figures(
@@ -41,7 +41,7 @@ def corrected_figures(
     # Wilson's interval, for as many labels as would be this exact without the model.
     remaining = count * (errors.var(axis=0) + trust**2 * variances * count / len(answers))
     effective = count * ((count * truth.var(axis=0) + DOUBT) / (remaining + DOUBT)).clip(1)
-    ranges = wilson(estimates, effective, ndtri((1 + COVERAGE) / 2)).T.round(4)
+    ranges = wilson(estimates, effective, Z).T.round(4)
     estimates[:-1] /= estimates[:-1].sum()
     return {
         "estimated_accuracy": round(100 * float(estimates[-1]), 1),

@@ -91,7 +91,9 @@ class Parent:
 
     def given(self, target: Images) -> tuple[Images, Array]:
         """What the user labelled for the run, as far as those images are still there."""
-        run, given = self.run, self.run.given_labels
+        run = self.run
+        # A closed-set run keeps its foreign labels for a later round, and has no class for them.
+        given = {key: each for key, each in run.given_labels.items() if each[1] in run.class_names}
         found = dict(zip(target.digests, target.paths, strict=True))
         files = [Path(path) for digest, (path, _) in given.items() if digest not in found]
         if files := [file for file in files if file.is_file()]:

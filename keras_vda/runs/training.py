@@ -61,7 +61,7 @@ def train_with(settings: TrainSettings, progress: Progress) -> Run:
 def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) -> Experiment:
     """Work in `--out` goes on without `select` and with DANN's weight of 1, if it began so."""
     experiment, home = Experiment(given, progress), kind(Path(given.out or "").expanduser())
-    if not given.out or given.overwrite or not home.config.exists():
+    if not given.out or given.overwrite or given.select or not home.config.exists():
         return experiment
     stored, stages = home.read_config(), {}
     for stage in experiment.draft.stages:

@@ -1,14 +1,13 @@
 import csv
 import io
 import os
-import shutil
 import sys
 
 import numpy as np
 import openpyxl
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from keras_vda import InputError
 from keras_vda.data.labels.domains import read_domain
@@ -40,13 +39,6 @@ def ask(tmp_path):
         return [Question(str(path), path, list(likeliest)) for path in paths]
 
     return ask
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

@@ -1,7 +1,7 @@
 import os
-import re
-import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -65,7 +65,7 @@ def test_the_interval_covers_the_true_gain_as_often_as_it_says():
     assert 0.93 < covered / 2000 < 0.97
 
 
-def test_the_page_loads_in_a_browser_and_names_stay_text(studio, tmp_path):
+def test_the_page_loads_in_a_browser_and_names_stay_text(studio, tmp_path, browser):
     names = ["<img src=x onerror=alert(1)>", "=1+1", "猫 $x$"]
     colors = dict(zip(names, COLORS.values(), strict=True))
     sides = {
@@ -77,15 +77,27 @@ def test_the_page_loads_in_a_browser_and_names_stay_text(studio, tmp_path):
     labels = {row["label"] for row in read_csv(run.directory.predictions)}
     assert labels == {names[0], "'=1+1", names[2]}
 
-    browser = shutil.which("chromium") or pytest.skip("chromium is not installed")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]
-    flags += ["--disable-background-networking", "--disable-component-update"]
-    flags += ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    flags += [f"--user-data-dir={tmp_path / 'profile'}", "--dump-dom"]
-    command = [browser, *flags, run.directory.report.as_uri()]
-    page = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
-    assert f"<h1>{run.metrics['verdict']['headline']}</h1>" in page
-    assert "<bdi>&lt;img src=x onerror=alert(1)&gt;</bdi>" in page and "&lt;b&gt;.jpg" in page
-    assert "What auto found" in page
-    pictures = re.findall(r'<img src="(.{11})', page)
-    assert set(pictures) == {"data:image/"} and len(pictures) >= 18
+    page = browser.new_page(offline=True)
+    page.goto(run.directory.report.as_uri())
+    text = page.inner_text("body")
+    assert page.inner_text("h1") == run.metrics["verdict"]["headline"]
+    assert names[0] in text and "<b>.jpg" in text and "What auto found" in text
+    pictures = [image.get_attribute("src")[:11] for image in page.locator("img").all()]
+    assert set(pictures) == {"data:image/"} and page.locator(".nearest img").count() >= 18
+
+
+def test_the_first_screen_has_the_verdict_and_a_command_that_runs(studio, tmp_path, browser):
+    flat = write_domain(tmp_path / "it's new", seed=1, haze=60, colors={"day": COLORS["red"]})
+    out = tmp_path / """a 'b' "c" $d"""
+    run = vda.train(**studio | {"method": "auto", "target": flat}, out=out)
+    for width, height in [(1280, 720), (360, 640)]:
+        page = browser.new_page(offline=True, viewport={"width": width, "height": height})
+        page.goto(run.directory.report.as_uri())
+        for selector in ("h1", ".totals", ".shares", ".step code"):
+            box = page.locator(selector).first.bounding_box()
+            assert box["y"] + box["height"] < height and box["x"] + box["width"] <= width
+        assert page.evaluate("document.documentElement.scrollWidth") <= width
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = page.locator(".step code").first.inner_text()
+    subprocess.run(command, shell=True, check=True, cwd=tmp_path, env=os.environ | {"PATH": path})
+    assert len(list(tmp_path.rglob("label.html"))) == 1

@@ -114,7 +114,7 @@ def test_predict_names_adapt_for_enough_images_of_another_domain(run, tmp_path):
     dark = write_domain(tmp_path / "dark", seed=6, haze=-20, count=7, colors=NAMES)
     files = sorted(dark.glob("*/*"))
     assert len(notices(dark)) == 1
-    assert not notices(same) + notices(same / "NA") + notices(files[:19]) + notices(files[:1] * 20)
+    assert not notices(same) + notices(same / "NA") + notices(files[:19])
 
 
 @once

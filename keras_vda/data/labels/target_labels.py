@@ -10,7 +10,7 @@ from keras_vda.data.labels.names import UNKNOWN, class_key
 from keras_vda.errors import InputError
 
 MISSPELT = 0.8  # difflib's ratio: one letter in five
-ENOUGH = 5  # labels for a new class; `scripts/after_training.py` measures what they teach
+ENOUGH = 5  # labels for a new class; `scripts/chosen_labels.py` measures what they teach
 
 
 def filled_in(domain: Domain, class_names: Sequence[str], class_numbers: dict[str, str]) -> Domain:

@@ -1,4 +1,4 @@
-"""Measures `label` and the drift notice, as Markdown tables. Repeat it to resume.
+"""Measures `label`, as Markdown tables. Repeat it to resume.
 
 The cases and --data-dir are those of auto_accuracy.py, and so are the numbers that are fitted
 without a case's own collection. The images' true labels stand in for the user's answers.
@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 import numpy as np
-from cases.catalogue import TABLES, Case, Listing
+from cases.catalogue import TABLES, Case
 from cases.study import Study, first_run
 from cases.summary import print_honesty, print_table
 
@@ -16,20 +16,18 @@ from keras_vda.common import Config
 from keras_vda.data.labels.names import UNKNOWN
 from keras_vda.data.tasks import images_of
 from keras_vda.networks.backbones import FULL
-from keras_vda.reporting.batch import FEWEST_IMAGES
 from keras_vda.runs.labelling import informative
-from keras_vda.runs.statistics import target_statistics
 from keras_vda.training.plan import AUTO
 
 CASES = TABLES["closed"] + TABLES["open"]
-LABELS, NEW_CLASS_LABELS, BATCHES = 30, 5, 20
+LABELS, NEW_CLASS_LABELS = 30, 5
 
 
 @click.command(help=__doc__)
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--out", default="runs/auto", type=click.Path(path_type=Path))
 @click.option("--seeds", default=3)
-@click.option("--table", "tables", multiple=True, type=click.Choice(["labels", "class", "drift"]))
+@click.option("--table", "tables", multiple=True, type=click.Choice(["labels", "class"]))
 def main(data_dir: Path, out: Path, seeds: int, tables: tuple[str, ...]) -> None:
     study = Study(data_dir, out, FULL, None)
     if not tables or "labels" in tables:
@@ -46,10 +44,6 @@ def main(data_dir: Path, out: Path, seeds: int, tables: tuple[str, ...]) -> None
             for seed in range(seeds)
         ]
         print_table("New class", rows, {"recall": "Recall", "precision": "Precision"})
-    if not tables or "drift" in tables:
-        rows = [study.row(notices, c, seed) for c in TABLES["closed"] for seed in range(seeds)]
-        columns = {"new site": "New site", "same": "Same", "one class": "Same, one class"}
-        print_table("Drift notices, %", rows, columns)
 
 
 def with_chosen_labels(study: Study, case: Case, seed: int) -> Config:
@@ -80,30 +74,6 @@ def with_new_class(study: Study, case: Case, name: str, seed: int) -> Config:
     found = (fitted.probabilities().argmax(axis=1) == new) & (labels >= 0)
     right = 100 * int((labels[found] == new).sum())
     return {"recall": right / (labels == new).sum(), "precision": right / max(found.sum(), 1)}
-
-
-def notices(study: Study, case: Case, seed: int) -> Config:
-    """How often a run says that a batch is unlike the site that it was adapted to."""
-    old = study.old_run(case)
-    usual = target_statistics(old.fitted.runner.predictor, old.model)
-    assert usual
-    classes = sorted({label for _, label in old.unseen})
-    kinds = {
-        "new site": _batches(study.listings(case, seed)[1], seed),
-        "same": _batches(old.unseen, seed),
-        "one class": [[each for each in old.unseen if each[1] == name] for name in classes],
-    }
-    return {
-        kind: 100 * float(np.mean([usual.has_drifted(study.features_of(each)) for each in batches]))
-        for kind, batches in kinds.items()
-    }
-
-
-def _batches(listing: Listing, seed: int) -> list[Listing]:
-    """Of the smallest size that is judged."""
-    rng = np.random.default_rng(seed)
-    draws = (rng.choice(len(listing), FEWEST_IMAGES, replace=False) for _ in range(BATCHES))
-    return [[listing[row] for row in rows] for rows in draws]
 
 
 if __name__ == "__main__":
