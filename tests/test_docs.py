@@ -10,10 +10,13 @@ import tomllib
 from pathlib import Path
 
 import keras
+import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
 import keras_vda as vda
+from keras_vda.files import write_csv
 from keras_vda.methods import METHODS
 from keras_vda.runs.planning import make_plan
 from keras_vda.search.recipe_hypermodel import space_of
@@ -22,16 +25,26 @@ from keras_vda.studies.variants import SETS
 from keras_vda_launcher import commands
 from keras_vda_launcher.configs import read_settings, read_space
 from keras_vda_launcher.settings import Settings
-from tests.samples import assert_same_weights, blob_pairs, mlp, on_tensorflow, read_csv
+from tests.samples import (
+    COLORS,
+    assert_same_weights,
+    blob_pairs,
+    blobs,
+    exit_status,
+    mlp,
+    on_tensorflow,
+    read_csv,
+    write_domain,
+)
 
 once = pytest.mark.once
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / name for name in ("README.md", "CHANGELOG.md", "tuning/README.md")]
 PAGES += sorted(ROOT.glob("docs/*.md"))
-# These pages' examples have tests of their own. Any other's run after the API page's first.
-TESTED_APART = ("api.md", "search.md", "your-own-images.md", "add-a-method.md", "scaling.md")
-TESTED_APART += ("labelling.md", "new-site.md", "small-models.md")
+# These pages' examples have tests of their own. Any other's classify a table.
+TESTED_APART = ("api.md", "search.md", "images.md", "methods.md", "hardware.md")
+TESTED_APART += ("labelling.md", "shipping.md")
 PROGRAM = re.compile(r"keras-vda\b|python3? (?:scripts|tuning)/(train|search)\.py")
 
 
@@ -100,13 +113,18 @@ def test_the_examples_of_fit_and_of_the_tuner(reader):
     [page for page in PAGES if page.name not in TESTED_APART and blocks(page, "python|py")],
     ids=name_of,
 )
-def test_the_other_examples(page, tmp_path, monkeypatch):
+def test_the_examples_on_a_table(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run(examples("api.md")[0], *blocks(page, "python|py"))
+    (source, labels), (target, truth) = blobs(90), blobs(90, seed=1, shift=0.3)
+    names = np.array(["new", "worn", "broken"])
+    pd.DataFrame(source).assign(label=names[labels]).to_csv("source.csv", index=False)
+    pd.DataFrame(target).to_csv("target.csv", index=False)
+    found = run(examples("api.md")[0], *blocks(page, "python|py"))
+    assert np.mean(found["labels"] == names[truth]) > 0.75
 
 
 def test_the_example_of_several_devices(monkeypatch):
-    by_backend = dict(zip(("jax", "tensorflow", "torch"), examples("scaling.md"), strict=True))
+    by_backend = dict(zip(("jax", "tensorflow", "torch"), examples("hardware.md"), strict=True))
     alone = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0", "WORLD_SIZE": "1", "RANK": "0"}
     for name, value in (alone | {"LOCAL_RANK": "0", "GLOO_SOCKET_IFNAME": "lo"}).items():
         monkeypatch.setenv(name, value)
@@ -122,11 +140,37 @@ def test_the_example_of_several_devices(monkeypatch):
 
 @once
 def test_the_guide_to_your_own_images(reader):
-    pages = "your-own-images.md", "labelling.md", "new-site.md"
+    pages = "images.md", "labelling.md"
     names = run(*(code for page in pages for code in examples(page)))
     assert keras.saving.load_model("classifier.keras").output_shape == (None, 3)
     assert [row["path"] for row in read_csv(names["folder"] / "labels.csv")] == names["paths"]
-    assert names["adapted"].config["method"] == "adapt"
+    assert [len(each) for each in names["nearest"]] == [2] * 5
+
+
+@once
+def test_the_inspection_line(studio, tmp_path, monkeypatch, capsys, no_report):
+    monkeypatch.chdir(tmp_path)
+    colors = {"intact": COLORS["green"], "defect": COLORS["red"]}
+    write_domain(Path("studio"), count=20, colors=colors)
+    for seed, name in enumerate(["line", "week1", "week2", "new_site"], 1):
+        for label, count in {"intact": 180, "defect": 20}.items():
+            haze = 20 if name == "new_site" else 60
+            write_domain(Path(name), seed, haze, count, {f"day-{count}": colors[label]})
+
+    def truth(row):
+        return "defect" if Path(row["path"]).parent.name == "day-20" else "intact"
+
+    small = "--backbone", studio["backbone"], "--image-size", 16
+    for arguments in command_lines(ROOT / "docs" / "inspection.md"):
+        assert exit_status(*arguments, *small * (arguments[0] == "train")) == 0
+        if arguments[0] == "label":
+            rows = [(row["path"], truth(row)) for row in read_csv(Path("sample/labels.csv"))]
+            write_csv(Path("sample/labels.csv"), [("path", "label"), *rows])
+    assert "use --threshold defect=0." in capsys.readouterr().out
+    assert all(row["label"] == truth(row) for row in read_csv(Path("week1.csv")))
+    summary = json.loads(Path("week2.json").read_bytes())
+    assert (summary["action"], summary["class_shares"]["defect"]) == ("nothing", 0.1)
+    assert vda.load_run("runs/new_site").config["method"] == "adapt"
 
 
 @on_tensorflow
@@ -141,7 +185,7 @@ def test_the_notebook(reader):
 def test_exports_run_without_keras(reader):
     trained = vda.train("studio", "field", method="source-only", out="run")
     Image.open("field/red/0.png").save("photo.jpg")
-    common, *by_runtime = examples("small-models.md")
+    common, *by_runtime = examples("shipping.md")
     blocked = "import sys; sys.modules.update(keras=None, tensorflow=None, keras_vda=None)"
     for name, own in zip(("small.onnx", "small.tflite"), by_runtime, strict=True):
         trained.export(name)
@@ -150,7 +194,7 @@ def test_exports_run_without_keras(reader):
 
 
 def test_the_guide_adds_a_working_method(reader):
-    method, registration = examples("add-a-method.md")
+    method, registration = examples("methods.md")
     assert (method + registration).count("\n") <= 40
     assert not re.search("tensorflow|jax|torch", method)
     names = run(method, registration)
@@ -177,7 +221,8 @@ def test_the_commands_parse(page, started, tmp_path, monkeypatch):
     for file in map(Path, ("runs/field/config.json", "runs/search/best.json")):
         file.parent.mkdir(parents=True)
         file.write_text('{"task": "A-W"}')
-    Path("runs/small").mkdir()
+    for name in ("small", "line"):
+        Path("runs", name).mkdir()
     for arguments in command_lines(page):
         commands.main(arguments, standalone_mode=False)
         settings = started.pop().get("settings")

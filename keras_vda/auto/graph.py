@@ -36,5 +36,7 @@ class Graph:
         """Label propagation of a value, or a row of values, for each image."""
         own = result = values.reshape(len(values), -1)
         for _ in range(rounds):
-            result = (own + self._links @ result) / self._totals
+            result = self._links @ result
+            result += own
+            result /= self._totals
         return result.reshape(values.shape)

@@ -23,7 +23,7 @@ from keras_vda.auto.shares import MAJORITY, MOST_MAJORITIES
 from keras_vda.common import MAX_ROWS, Array, evenly_spaced
 from keras_vda.data.labels.shares import class_shares
 
-# All were chosen on the collections that docs/results.md calls seen.
+# All were chosen on the tables of docs/results.md.
 LABEL_WEIGHT = 5.0  # of a given label, against a source row
 PULL = 3.0  # towards the stated shares
 # In log-likelihood a row: what an offset must gain, and by how much two fits count as equal.

@@ -38,7 +38,7 @@ def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Ar
     """
     centered, last = problem.target - problem.target.mean(axis=0), problem.scaling.blocks[-1]
     shares = np.bincount(labels, minlength=problem.num_classes) / len(labels)
-    graph, target = Graph(centered), centered + shares @ problem.centers
+    graph, target = Graph(centered), centered + (shares @ problem.centers).astype("float32")
 
     def shortfall(values: Array) -> Array:
         # Each class counts alike, or else the rare ones would fall short of the commonest.
@@ -46,10 +46,9 @@ def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Ar
         return np.quantile(smoothed, 0.75, method="inverted_cdf", weights=weights) - smoothed
 
     top = aligned.max(axis=1)
-    # The last backbone goes most by meaning.
-    _, distance = pairwise_distances_argmin_min(
-        target[:, last], problem.source[:, last], metric="cosine"
-    )
+    # The last backbone goes most by meaning. This is the cosine distance, without its whole matrix.
+    units = (normalize(side[:, last]) for side in (target, problem.source))
+    distance = pairwise_distances_argmin_min(*units)[1] ** 2 / 2
     # A class's prototype is the mean of its best images: a quarter of its share.
     rows, ranks = normalize(graph.smoothed(target)), np.argsort(-graph.smoothed(aligned), axis=0)
     counts = (shares * len(rows) / 4).astype(int).clip(3)

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit, logit
 from sklearn.cluster import KMeans
 from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.model_selection import train_test_split
 from sklearn.preprocessing import normalize
 
 from keras_vda.auto.confidence import Calibration, arcsine, moved
@@ -43,13 +44,14 @@ class TargetStatistics(NamedTuple):
     @classmethod
     def of(cls, features: Array, look: Array | None = None) -> Self:
         features = normalize(features)
-        model = KMeans(len(features) // CLUSTER_SIZE, n_init=1, random_state=0)
-        with warnings.catch_warnings(action="ignore"):  # of equal features
-            used, counts = np.unique(model.fit_predict(features), return_counts=True)
+        model = _clusters(features)
+        used, counts = np.unique(model.labels_, return_counts=True)
         variance = model.inertia_ / (len(features) - len(used))
-        # Where few directions vary, some of its own images lie far out, and are not foreign.
-        tail = np.quantile(_squared_distances(features, model.cluster_centers_), 0.99)
-        variance = max(variance, tail / REACH / FOREIGN, 1e-9)
+        # Where most images are much alike, the varied rest is not foreign. It has clusters of its
+        # own, so only images that were held out show how far it lies.
+        rest, held_out = train_test_split(features, random_state=0)
+        apart = _squared_distances(held_out, _clusters(rest, len(used)).cluster_centers_)
+        variance = max(variance, np.quantile(apart, 0.9) / REACH, 1e-9)
         return cls(model.cluster_centers_[used], counts, variance, look)
 
     def distances(self, features: Array, source: ClassStatistics | None = None) -> Array:
@@ -67,6 +69,11 @@ class TargetStatistics(NamedTuple):
         words = [("darker", "brighter"), ("more blurred", "noisier")]
         changes = zip(look / self.look, words, strict=True)
         return [pair[int(x > 1)] for x, pair in changes if max(x, 1 / x) > CAMERA_CHANGE]
+
+
+def _clusters(features: Array, count: int | None = None) -> KMeans:
+    with warnings.catch_warnings(action="ignore"):  # of equal features
+        return KMeans(count or len(features) // CLUSTER_SIZE, random_state=0).fit(features)
 
 
 def _squared_distances(rows: Array, centers: Array) -> Array:

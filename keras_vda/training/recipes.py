@@ -1,4 +1,4 @@
-"""The recipes, as data. `docs/recipes.md` explains them."""
+"""The recipes, as data. `docs/runs.md` explains them."""
 
 from dataclasses import dataclass, field
 
