@@ -94,7 +94,7 @@ def by_cross_validation(checked: Array, changed: float, remedy: str) -> Config:
     say who is right where the two models differ, and the target says how often they do.
     """
     labels, before, after = checked
-    detail = f"In cross-validation on the {len(labels)} labels that it was given, it"
+    detail = f"Both models learnt its labels. In cross-validation on those {len(labels)}, adapting"
     if not ((differ := before != after).any() and changed):
         detail += f" changed {differ.sum()} answers. It changed {changed:.0%} of the target's."
         return verdict("unclear", "Adaptation made no clear difference.", detail)

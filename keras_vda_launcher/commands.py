@@ -25,9 +25,19 @@ THRESHOLD = click.option(
     metavar="CLASS=P",
     help="Answer that class just where its probability is higher, as in defect=0.12. Repeatable.",
 )
+
+
+def _percent(text: str) -> float:
+    if not 1 < (value := float(text.removesuffix("%"))) <= 100:  # 0.9 would pass every batch
+        raise click.BadParameter(
+            f"Give it in percent, above 1 and up to 100, as in 90; got {text}."
+        )
+    return value
+
+
 FAIL_BELOW = click.option(
     "--fail-below",
-    type=click.FloatRange(0, 100),
+    type=_percent,
     metavar="PERCENT",
     help="End with exit status 1 unless the accuracy is at least this.",
 )

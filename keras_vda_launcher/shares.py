@@ -43,7 +43,7 @@ def _fraction(entry: str, flag: str) -> float:
     if not name:
         even = f", or just the word {EVEN} with no other" * (flag == "--target-shares")
         raise InputError(
-            f"{flag} takes a class and its share, such as intact=95% or intact=0.95{even}; got "
+            f"{flag} takes a class and a number, such as intact=95% or intact=0.95{even}; got "
             f"{entry!r:.80}."
         )
     if not 0 <= share <= 1:

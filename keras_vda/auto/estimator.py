@@ -86,7 +86,7 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
         if is_target.all():
             raise InputError("Every row is the target's. Add labelled rows, or `adapt` a model.")
         own = as_labels(y[~is_target])
-        if own.dtype == object and not all(isinstance(label, str) for label in own):
+        if own.dtype == object and not all(isinstance(y, str) and y.strip() for y in own):
             raise InputError(
                 "Unknown label type: a row has no label. Give -1 if it is the target's."
             )
@@ -109,7 +109,8 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
     def adapt(self, X: Any, target_labels: Any = None, target_shares: Any = None) -> Self:
         """A new model for the rows of another target, which needs no row of the source.
 
-        This one stays as it is. The arguments are those of `fit` and of the constructor.
+        This one stays as it is. On a table it seldom gains without labels or shares. The
+        arguments are those of `fit` and of the constructor.
         """
         check_is_fitted(self)
         validate_data(self, X, dtype=FLOATS, reset=False)
@@ -193,6 +194,8 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
         old: Model | None = None,
         ceiling: float | None = None,
     ) -> None:
+        if self.closed_set not in (False, True):
+            raise InputError(f"closed_set must be True or False; got {self.closed_set!r}.")
         closed_set = self.closed_set or ceiling is not None
         answers = Answers.of(classes, is_target, target_labels, self.target_shares, closed_set)
         given, counts = answers.given, self.statistics_.counts
@@ -258,7 +261,7 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
         after, terms = self.classifier_(examined), explanation.ESTIMATOR
         terms = terms._replace(old="the old model") if old else terms
         verdict = explanation.verdict_of(decision, before, after, names, terms)
-        found = explanation.OF_TABLE
+        found = explanation.OF_TABLE + explanation.WITHOUT_SOURCE * bool(old)
         if self.features_ == "embeddings":
             found = explanation.explanation(decision, names[: len(self.statistics_.classes)], terms)
         self.verdict_, self.explanation_ = verdict["result"], f"{verdict['text']} {found}"

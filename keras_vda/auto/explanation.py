@@ -19,6 +19,7 @@ OF_TABLE = (
     "be too sure, and it did not look for other classes. The class shares are only those of its "
     "predictions. If you know them roughly, give target_shares."
 )
+WITHOUT_SOURCE = " Without the source, it mends little of a table's drift. If you can, fit to both."
 
 
 class Terms(NamedTuple):
@@ -148,7 +149,8 @@ def _foreign(decision: Decision, terms: Terms) -> Iterator[str]:
 
 
 def _trust(decision: Decision, terms: Terms) -> Iterator[str]:
-    estimate, low, high = (round(100 * each) for each in (decision.estimate, *decision.interval))
+    figures = decision.estimate, *decision.interval
+    estimate, low, high = (round(round(100 * each, 1)) for each in figures)  # as the report does
     if decision.interval == (0, 1):
         yield (
             f"It cannot estimate its accuracy with {terms.unchecked}. The confidences "

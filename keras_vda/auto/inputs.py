@@ -1,6 +1,8 @@
 """Reads scikit-learn's and skada's ways of saying which rows are the target's."""
 
+import warnings
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +10,7 @@ from sklearn.utils import check_consistent_length, column_or_1d
 
 from keras_vda.auto.few_labels import Given
 from keras_vda.common import MAX_ROWS, UNLABELLED, Array, sample_with
-from keras_vda.data.labels.names import UNKNOWN
+from keras_vda.data.labels.names import ENOUGH, MISSPELT, UNKNOWN, class_key
 from keras_vda.data.labels.shares import class_shares_of
 from keras_vda.errors import InputError, abridged
 from keras_vda_launcher.shares import stated_shares
@@ -27,6 +29,8 @@ def target_rows(labels: Array, sample_domain: Any) -> Array:
             "sample_domain takes a number for each row: negative for a target, and otherwise for "
             f"a source; got {domains[0]!r}."
         )
+    if (domains >= 0).all() and (labels.astype(str) == "-1").any() and labels.dtype.kind in "OUS":
+        raise InputError("y marks target rows with -1, but sample_domain is negative for none.")
     return domains < 0
 
 
@@ -68,9 +72,9 @@ class Answers(NamedTuple):
     ) -> "Answers":
         unknown, by_row = unknown_among(classes), _by_row(target_labels, is_target)
         closed_set, known = closed_set or unknown in classes, classes.tolist()
+        meant = {"-1": unknown, UNKNOWN: unknown} | {class_key(str(y)): y for y in known}
         by_row = {
-            row: unknown if str(y) in ("-1", UNKNOWN) and y not in known else y
-            for row, y in by_row.items()
+            row: y if y in known else meant.get(class_key(str(y)), y) for row, y in by_row.items()
         }
         if closed_set and unknown not in known:
             by_row = {row: label for row, label in by_row.items() if label != unknown}
@@ -79,6 +83,8 @@ class Answers(NamedTuple):
             raise InputError(
                 f"target_labels has {odd[0]!r}, but the classes are {abridged(known)}."
             )
+        for name in (label for label in new if isinstance(label, str)):
+            _doubt(name, known, [*by_row.values()].count(name))
         answers = [*known, *sorted(new), unknown]
         given = None
         if by_row:
@@ -90,10 +96,20 @@ class Answers(NamedTuple):
         return cls(np.array(answers, object), given, stated, closed_set)
 
 
+def _doubt(name: str, classes: list[str], count: int) -> None:
+    """A class that even one slip adds can claim much of the target."""
+    doubt = f"target_labels has {name!r}, which is none of the classes {abridged(classes)}."
+    if count < ENOUGH and (not name.strip() or get_close_matches(name, classes, cutoff=MISSPELT)):
+        raise InputError(f"{doubt} Correct it, or give {ENOUGH} rows of it to add a class.")
+    if count < ENOUGH:
+        warnings.warn(f"{doubt} It adds a class, which should have {ENOUGH} rows.", stacklevel=5)
+
+
 def _by_row(target_labels: Any, is_target: Array) -> dict[int, Any]:
     if target_labels is None:
         return {}
-    if isinstance(target_labels, Mapping):
+    is_short_series = hasattr(target_labels, "keys") and len(target_labels) < len(is_target)
+    if isinstance(target_labels, Mapping) or is_short_series:
         by_row = dict(target_labels)
     else:
         labels = column_or_1d(target_labels)

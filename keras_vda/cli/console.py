@@ -33,12 +33,14 @@ def guarded(command: Callable[..., int | None], **arguments: Any) -> int:
     return 0
 
 
-def gate(console: Progress, accuracy: float | None, bar: float | None) -> int:
+def gate(
+    console: Progress, accuracy: float | None, bar: float | None, name: str = "accuracy"
+) -> int:
     """The exit status of `--fail-below`. An accuracy that is not known does not meet it."""
     if bar is None or (accuracy is not None and accuracy >= bar):
         return 0
     found = "is not known" if accuracy is None else f"is {accuracy:.1f} %"
-    console.note(f"Failed: the accuracy {found}, and --fail-below asks for {bar:g} %.")
+    console.note(f"Failed: the {name} {found}, and --fail-below asks for {bar:g} %.")
     return NOT_MET
 
 
@@ -50,7 +52,7 @@ def note_shares(console: Progress, figures: Config) -> None:
         low, high = (100 * end for end in figures["class_share_intervals"][name])
         line = f"  {name:<{max(map(len, names))}}  {100 * shares[name]:3.0f} %"
         line += f" ({low:.0f} to {high:.0f})" * ((low, high) != (0, 100))
-        console.note(line + (f", {100 * changes[name]:+.0f} from the run's" if changes else ""))
+        console.note(line + (f", {100 * changes[name]:+z.0f} from the run's" if changes else ""))
 
 
 def summarize(console: ConsoleProgress, run: StoredRun) -> None:

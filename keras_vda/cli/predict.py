@@ -41,7 +41,7 @@ def main(
     if fail_below is not None and check.own is None:
         raise InputError(
             "--fail-below needs a run that estimates its accuracy: one of auto, adapt or distill, "
-            "on 20 target images or more. With labels, give it to `keras-vda evaluate`."
+            "on 20 different target images or more. With labels, give it to `keras-vda evaluate`."
         )
     choice, hints = (len(classes) or top_k, min_confidence, threshold), Hints(root, path_column)
     found = stream_predictions(loaded, list(images), *choice, hints, bool(strict), console, check)
@@ -59,11 +59,11 @@ def main(
         Written().add(summary)
     if figures["images"] > 1 or summary:
         _describe(console, figures)
-    return gate(console, figures["estimated_accuracy"], fail_below)
+    return gate(console, figures["estimated_accuracy"], fail_below, "estimated accuracy")
 
 
 def _describe(console: Progress, figures: Config) -> None:
-    console.note(f"Class shares of the {figures['images']} images:")
+    console.note(f"Class shares of the {figures['images']} images, by their likeliest class:")
     note_shares(console, figures)
     if (estimate := figures["estimated_accuracy"]) is not None:
         low, high = figures["estimated_interval"]
@@ -72,7 +72,7 @@ def _describe(console: Progress, figures: Config) -> None:
             f"Estimated accuracy: {estimate:.0f} % ({ends}), against "
             f"{figures['own_estimated_accuracy']:.0f} % on the run's own target."
         )
-    if figures["action"] != "unknown":
+    if figures["unknown_share"] >= 0.01:
         console.note(f"{figures['unknown_share']:.0%} of them look foreign.")
     (console.note if figures["action"] in ("nothing", "unknown") else console.warn)(
         figures["advice"]

@@ -62,13 +62,14 @@ class TargetStatistics(NamedTuple):
             found = np.minimum(found, _squared_distances(features, source.means) / variance)
         return (found / REACH).clip(1)
 
-    def camera_faults(self, look: Array) -> list[str]:
+    def camera_fault(self, look: Array) -> str | None:
         """How images with that median of `looks` differ plainly from its own."""
         if self.look is None:
-            return []
+            return None
         words = [("darker", "brighter"), ("more blurred", "noisier")]
         changes = zip(look / self.look, words, strict=True)
-        return [pair[int(x > 1)] for x, pair in changes if max(x, 1 / x) > CAMERA_CHANGE]
+        faults = (pair[int(x > 1)] for x, pair in changes if max(x, 1 / x) > CAMERA_CHANGE)
+        return next(faults, None)  # the detail of a black frame says nothing
 
 
 def _clusters(features: Array, count: int | None = None) -> KMeans:

@@ -1,7 +1,10 @@
 """What `distill` found. A student is meant to match its teacher, not to improve on it."""
 
+import numpy as np
+
 from keras_vda.common import Config
 from keras_vda.data.tasks import Task
+from keras_vda.errors import abridged
 from keras_vda.reporting.outcome import Outcome, Snapshot
 from keras_vda.verdict import paired_gain
 
@@ -49,9 +52,12 @@ class StudentOutcome(Outcome):
         return verdict | {"headline": headline, "text": text}
 
     def _warnings(self) -> list[str]:
-        if self.figures["agreement"] >= LOW_AGREEMENT:
+        lost = np.setdiff1d(self.before.argmax(axis=1), self.after.argmax(axis=1))
+        if self.figures["agreement"] >= LOW_AGREEMENT and not len(lost):
             return []
+        names = abridged(self.outputs[place] for place in lost)
+        fault = f"never answers {names}, unlike" if len(lost) else "often differs from"
         return [
-            "The student often differs from its teacher. More target images help most, and they "
-            "need no labels: give them as --target. Or try --backbone dinov2-small-patches."
+            f"The student {fault} its teacher. More target images help most, and they need no "
+            "labels: give them as --target. Or try --backbone dinov2-small-patches."
         ]

@@ -21,6 +21,7 @@ class Check:
 
     Attributes:
         usual: The run's target. None if it has no statistics.
+        skipped: How many files could not be read.
         own: The run's estimate for that target, as a share of 1. None if it makes none.
     """
 
@@ -29,6 +30,7 @@ class Check:
         self.usual = load_statistics(run.directory.target_statistics, TargetStatistics)
         is_tempered = metrics.get("auto") or "distillation" in metrics
         self.own = metrics["scores"]["mean_confidence"] if is_tempered and self.usual else None
+        self.skipped = 0
         self._counts = Counter[int]()
         self._sample: list[tuple[Array, Array]] = []
         self._looks: list[Array] = []
@@ -61,6 +63,7 @@ class Check:
         action, advice = self._advice(reading, unknown - (before or {}).get(UNKNOWN, 0))
         return {
             "images": images,
+            "skipped": self.skipped,
             "estimated_accuracy": estimate and round(100 * estimate, 1),
             "estimated_interval": (100 * interval).round(1).tolist(),
             "own_estimated_accuracy": self.own and round(100 * self.own, 1),
@@ -74,13 +77,25 @@ class Check:
         }
 
     def _reading(self) -> Reading | None:
-        if not self.usual or len(self._sample) < FEWEST_IMAGES:
+        if not self.usual or len(self._sample) < FEWEST_IMAGES or self._is_frozen():
             return None
         found, features = map(np.array, zip(*self._sample, strict=True))
         source = load_statistics(self.run.directory.class_statistics, ClassStatistics)
         return Reading.of(found.max(axis=1), self.usual.distances(features, source))
 
+    def _is_frozen(self) -> bool:
+        """Whether a batch that is large enough to judge only repeats a few images."""
+        different = len({features.astype("float16").tobytes() for _, features in self._sample})
+        return len(self._sample) >= FEWEST_IMAGES > 2 * different
+
     def _advice(self, reading: Reading | None, more_foreign: float) -> tuple[str, str]:
+        if self.skipped > ALARM * (self.skipped + self._counts.total()):
+            return (
+                "camera",
+                f"Look at the camera or its storage: {self.skipped} files were skipped.",
+            )
+        if self.usual and self._is_frozen():
+            return "camera", "Look at the camera: these images are nearly all the same."
         if not self.usual:
             return (
                 "unknown",
@@ -94,10 +109,10 @@ class Check:
         )
         adapt, label = (f"keras-vda {step} {start} --target IMAGES" for step in ("adapt", "label"))
         has_fallen = self.own - reading.estimate > ALARM if self.own else reading.has_moved
-        faults = self.usual.camera_faults(np.median(self._looks, axis=0)) if self._looks else []
-        if has_fallen and faults:
+        fault = self.usual.camera_fault(np.median(self._looks, axis=0)) if self._looks else None
+        if has_fallen and fault:
             return "camera", (
-                f"Look at the camera: these images are much {' and '.join(faults)} than the run's, "
+                f"Look at the camera: these images are much {fault} than the run's, "
                 f"and its answers may be wrong. Only if they are meant to be so, run: {adapt}"
             )
         if has_fallen and reading.has_moved:
@@ -109,4 +124,4 @@ class Check:
             cause = "Many of these images look foreign"
             cause = cause if more_foreign > ALARM else "The model is less sure of these images"
             return "label", f"{cause}. Label some of them: {label}"
-        return "nothing", "Nothing needs to be done."
+        return "nothing", "The model needs no change."

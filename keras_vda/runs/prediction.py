@@ -121,7 +121,7 @@ def probabilities(
     check: Check | None = None,
 ) -> Iterator[tuple[int, Array]]:
     """Each readable image's row among `domains`, and its probabilities."""
-    count = sum(map(len, domains))
+    count, read = sum(map(len, domains)), 0
     # A few images do not pay for a whole batch. Powers of two keep the shapes to compile few.
     size = min(images_at_once(), 1 << (count - 1).bit_length())
     is_judged = check and check.usual and count >= FEWEST_IMAGES
@@ -133,6 +133,9 @@ def probabilities(
         if check:
             check.add(rows, count, pixels, outputs, features)
         yield from zip(rows, outputs, strict=True)
+        read += len(rows)
+    if check:
+        check.skipped = count - read + sum(len(domain.skipped) for domain in domains)
 
 
 def _batches(

@@ -149,6 +149,12 @@ def test_it_adapts_without_the_source_and_keeps_no_row_of_it(features):
     assert not any(X[0].astype(kind).tobytes() in pickle.dumps(model) for kind in "fd")
 
 
+def test_given_labels_are_matched_as_a_spreadsheets_are():
+    y, given = ["new", "worn"] * 2 + [-1] * 2, pd.Series({4: "Worn "})
+    model = vda.AutoClassifier().fit(np.eye(6, 2), y, target_labels=given)
+    assert model.classes_.tolist() == ["new", "worn"] and model.transduction_[4] == "worn"
+
+
 def test_without_a_target_it_is_a_logistic_regression():
     X, y, target, _ = domains()
     model = vda.AutoClassifier().fit(X[y >= 0], y[y >= 0])
@@ -169,6 +175,9 @@ def test_without_a_target_it_is_a_logistic_regression():
         ({"target_labels": {4: "a"}}, "'a', but the classes are 0, 1"),
         ({"target_labels": {4: None}}, "no label for the rows 4"),
         ({"target_shares": {2: 0.5}}, "^target_shares names '2'"),
+        ({"y": ["new", "worn"] * 2 + [-1] * 2, "target_labels": {4: "wornn"}}, "Correct it"),
+        ({"y": ["new", "worn"] * 2 + [""] * 2}, "no label"),
+        ({"y": ["new", "worn"] * 2 + [-1] * 2, "sample_domain": [0] * 4 + [1] * 2}, "for none"),
         ({"features": "text"}, "table, embeddings"),
     ],
 )

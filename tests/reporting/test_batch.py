@@ -37,8 +37,8 @@ def test_a_faulty_camera_is_named():
     pixels = rng.normal(128, 10, (8, 32, 32, 3))
     usual = TargetStatistics.of(rng.normal(size=(20, 4)), np.median(looks(pixels), axis=0))
     batches = pixels[::-1], pixels / 8, 128 + (pixels - 128) / 8, 128 + (pixels - 128) * 4
-    faults = [usual.camera_faults(np.median(looks(each), axis=0)) for each in batches]
-    assert faults == [[], ["darker"], ["more blurred"], ["noisier"]]
+    faults = [usual.camera_fault(np.median(looks(each), axis=0)) for each in batches]
+    assert faults == [None, "darker", "more blurred", "noisier"]
 
 
 @pytest.mark.parametrize(("accuracy", "most_width"), [(0.95, 0.75), (0.0, 1.01)])

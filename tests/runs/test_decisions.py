@@ -127,6 +127,12 @@ def test_a_batch_gets_the_advice_that_fits_it(run, tmp_path):
     one_class, few = run.check(same / "red"), run.check(sorted(other.glob("*/*"))[:19])
     assert one_class["estimated_accuracy"] > own - 10
     assert one_class["class_share_changes"]["red"] == pytest.approx(2 / 3, abs=1e-3)
+    frozen = run.check([same / "red" / "0.png"] * 24)
+    assert (frozen["action"], frozen["estimated_accuracy"]) == ("camera", None)
+    for name in range(9):
+        (same / f"{name}.png").write_bytes(b"\x89PNG")
+    broken = run.check(same, progress=vda.Progress())
+    assert (broken["action"], broken["skipped"]) == ("camera", 9)
     assert few["estimated_accuracy"] is None and "too small" in few["advice"]
 
 
@@ -139,6 +145,8 @@ def test_a_bar_sets_the_exit_status_and_everything_is_still_written(run, target,
         flags = "--out", out, "--summary", summary
         assert exit_status("predict", run.path, images, *flags, *bar) == status
         assert len(read_csv(out)) == json.loads(summary.read_bytes())["images"] == count
+    assert exit_status("predict", run.path, other, "--fail-below", "90%") == 1
+    assert exit_status("predict", run.path, other, "--fail-below", 0.9) == 2
     shutil.copytree(target / "red", tmp_path / "wrong" / "blue")
     assert exit_status("evaluate", run.path, target, *bar) == 0
     assert exit_status("evaluate", run.path, tmp_path / "wrong", *bar) == 1

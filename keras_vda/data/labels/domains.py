@@ -199,7 +199,7 @@ def checked(
     if not digests:
         raise InputError(f"None of the images of {domain.name} can be read: {listing}.")
     if skipped and strict:
-        raise InputError(f"Unreadable files: {listing}. Mend them, or leave out --strict.")
+        raise InputError(f"Unreadable files: {listing}. Mend them, or move them away.")
     readable = domain.subset([i for i, result in enumerate(results) if isinstance(result, bytes)])
     notes = domain.remarks + remarks.sentences()
     if lost := sorted({y for y in domain.labels if y} - set(readable.labels)):

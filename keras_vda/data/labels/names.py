@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 UNKNOWN = "(unknown)"  # the label of an image of no source class
+MISSPELT = 0.8  # difflib's ratio: one letter in five
+ENOUGH = 5  # labels for a new class; `scripts/chosen_labels.py` measures what they teach
 WHOLE_NUMBER = re.compile(r"([+-]?[0-9]+)(?:\.0*(?:[eE]\+00)?|,00?)?")
 # What labelling tools and people call the images that nobody has labelled yet.
 UNTAGGED = re.compile(

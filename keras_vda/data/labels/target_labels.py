@@ -6,11 +6,8 @@ from dataclasses import replace
 
 from keras_vda.data.labels.domains import Domain, why_unlabelled
 from keras_vda.data.labels.matching import matched, numbers_as_names
-from keras_vda.data.labels.names import UNKNOWN, class_key
+from keras_vda.data.labels.names import ENOUGH, MISSPELT, UNKNOWN, class_key
 from keras_vda.errors import InputError
-
-MISSPELT = 0.8  # difflib's ratio: one letter in five
-ENOUGH = 5  # labels for a new class; `scripts/chosen_labels.py` measures what they teach
 
 
 def filled_in(domain: Domain, class_names: Sequence[str], class_numbers: dict[str, str]) -> Domain:
