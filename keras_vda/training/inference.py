@@ -12,6 +12,7 @@ from keras_vda.common import MAX_ROWS, Array, evenly_spaced
 from keras_vda.data.feeding.rows import ArrayTable, FileTable
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.hardware import images_at_once
+from keras_vda.networks.heads import is_linear
 from keras_vda.networks.surgery import feature_tap
 from keras_vda.selection.evidence import MAX_DISCRIMINATED_ROWS, Evidence, Observation
 from keras_vda.selection.neighbors import nearest_neighbors
@@ -53,7 +54,7 @@ class Predictor:
         return total
 
     def embedding(self, trained: Trained, images: Images) -> Array:
-        """What enters the first member's last layer."""
+        """What enters the first member's last layer, or leaves it if that is its only one."""
         backbone, head = trained.members[0]
         blocks = self.extractor.blocks(backbone, images, trained.frozen, HEAD_BATCH_SIZE)
         return np.concatenate([_through(head, rows).features for rows in blocks])
@@ -113,5 +114,6 @@ def _through(head: keras.Model, features: Array) -> Observation:
         batch = np.pad(rows, [(0, -len(rows) % HEAD_BATCH_STEP), (0, 0)])
         outputs = feature_tap(head)(ops.convert_to_tensor(batch), False)
         hidden, logits = (ops.cast(x, "float32") for x in outputs)
+        hidden = logits if is_linear(head) else hidden  # its input is the same for every model
         parts.append([ops.convert_to_numpy(x)[: len(rows)] for x in (ops.softmax(logits), hidden)])
     return Observation(*map(np.concatenate, zip(*parts, strict=True)))

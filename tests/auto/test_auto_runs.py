@@ -182,3 +182,10 @@ def test_the_default_method_depends_on_nothing_else(train, studio):
         train(temperature=3)
     with pytest.raises(vda.InputError, match="nothing to tune"):
         vda.tune(**studio | {"method": "auto"})
+
+
+def test_the_maps_show_each_models_logits_and_not_their_common_features(train):
+    with np.load(train().directory.reference) as saved:
+        shown, probabilities = saved["target_embedding"], saved["probabilities"]
+    own = np.sort(keras.ops.convert_to_numpy(keras.ops.softmax(shown)), axis=0)
+    np.testing.assert_allclose(own, np.sort(probabilities, axis=0), atol=1e-5)

@@ -68,7 +68,7 @@ def test_the_shares_reach_train_and_adapt_and_are_stored(train, mostly_red, stud
         (["red=70%", "blue=0.4"], "add up to 110 %"),
         (["red=10%", "Red=20%"], "red twice"),
         (["even", "red=50%"], "just the word even"),
-        ("red", "a class and its share"),
+        ("red", "a class and a number"),
         ({"red": 0.2, "green": 0.2, "blue": 0.2}, "only 60% of the target"),
         ({"red": 0, "green": 0, "blue": 0}, "every class a share of 0"),
     ],
@@ -93,7 +93,7 @@ def test_given_labels_judge_the_run(train, mostly_red, tmp_path):
     )
     run = train(target=tmp_path / "target.csv", target_labels=tmp_path / "labels.csv")
     text = run.metrics["verdict"]["text"]
-    assert "cross-validation on the 31 labels" in text and "label a few" not in text
+    assert "cross-validation on those 31" in text and "label a few" not in text
     predicted = [row["label"] for row in read_csv(run.directory.predictions)]
     assert predicted == [file.parent.name for file in files]
 

@@ -93,7 +93,7 @@ def test_junk_is_ignored_and_damage_is_listed(tmp_path, monkeypatch):
     assert "not that of an image" in reasons["a.HEIC"] and "megapixels" in reasons["huge.png"]
     assert "PNG file is damaged" in reasons["cut.png"]
     assert not domain.remarks
-    with pytest.raises(InputError, match=r"cut\.png.*--strict"):
+    with pytest.raises(InputError, match=r"cut\.png.*Mend them"):
         checked(read_domain(folder), strict=True)
 
 

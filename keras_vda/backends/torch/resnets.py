@@ -194,6 +194,8 @@ def _normalize(step: Step, training: bool | None, x: Tensor) -> Tensor:
         # Copies, because a later pass may move the statistics before this one's gradient is taken.
         statistics = layer.moving_mean.value.clone(), layer.moving_variance.value.clone()
         return functional.batch_norm(x, *statistics, *weights, eps=layer.epsilon)
+    if x.numel() == x.shape[1]:  # torch refuses one value a channel
+        return layers.BatchNormalization.call(layer, x.reshape(1, 1, 1, -1), True).reshape(x.shape)
     mean, unbiased = torch.zeros_like(weights[0]), torch.zeros_like(weights[0])  # filled in place
     outputs = functional.batch_norm(x, mean, unbiased, *weights, True, 1.0, layer.epsilon)
     update_statistics(layer, mean, unbiased, x.numel() // x.shape[1])
