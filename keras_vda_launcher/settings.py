@@ -244,7 +244,7 @@ class OutputSettings(Group, frozen=True):
 
 
 def migrated(config: dict[str, Any]) -> dict[str, Any]:
-    """A stored `config.json` or `search.json` in today's form. Nothing else knows an older one."""
+    """A stored `config.json` or `search.json` in today's form."""
     if "format_version" not in config:
         return config
     stages = config.get("stages") or {}

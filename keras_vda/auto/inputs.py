@@ -29,7 +29,7 @@ def target_rows(labels: Array, sample_domain: Any) -> Array:
             "sample_domain takes a number for each row: negative for a target, and otherwise for "
             f"a source; got {domains[0]!r}."
         )
-    if (domains >= 0).all() and (labels.astype(str) == "-1").any() and labels.dtype.kind in "OUS":
+    if (domains >= 0).all() and labels.dtype.kind in "OUS" and _is_unlabelled(labels).any():
         raise InputError("y marks target rows with -1, but sample_domain is negative for none.")
     return domains < 0
 

@@ -84,8 +84,10 @@ class Table(NamedTuple):
 
     def adapted(self, offset: Array, given: Given | None) -> Classifier:
         """A column in which the domains differ much is spread widely over both, and counts less."""
-        scaling = Standardizing.of(self.source, self.target - offset, squashes=True)
-        scaling = cast(Standardizing, self.old.scaling) if self.old else scaling
+        if self.old:
+            scaling = cast(Standardizing, self.old.scaling)
+        else:
+            scaling = Standardizing.of(self.source, self.target - offset, squashes=True)
         scaling = scaling._replace(offset=offset)
         if self.old and not given:  # learning from the stand-ins would only lose
             linear = self.unadapted().linear

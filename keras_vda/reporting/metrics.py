@@ -38,10 +38,10 @@ def detection_figures(labels: Array, probabilities: Array, names: Sequence[str])
 
     An area's is that of a share of the rarer side's images, whose variance is no smaller.
     """
-    figures = {}
+    figures, predicted = {}, probabilities.argmax(axis=1)
     for place, name in enumerate(names[: probabilities.shape[1]]):
         is_own, scores = labels == place, probabilities[:, place]
-        is_answer, own = probabilities.argmax(axis=1) == place, int(is_own.sum())
+        is_answer, own = predicted == place, int(is_own.sum())
         if not 0 < own < len(labels):
             continue
         right, answers = (is_own & is_answer).sum(), int(is_answer.sum())

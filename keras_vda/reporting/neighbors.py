@@ -14,7 +14,7 @@ def nearest_by_class(
     """For each row, and each of its two likeliest classes, places among the `labelled` rows."""
     found, labelled = [], normalize(labelled)
     for row, own in zip(normalize(features), probabilities, strict=True):
-        order = np.argsort(-labelled @ row, kind="stable")
+        order = np.argsort(labelled @ -row, kind="stable")
         classes = np.argsort(-own, kind="stable")[:LIKELIEST].tolist()
         found.append({y: order[labels[order] == y][:count].tolist() for y in classes})
     return found

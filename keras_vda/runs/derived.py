@@ -110,10 +110,9 @@ class Parent:
         """For each image and its two likeliest classes, the labelled ones that are most like it."""
         labelled, given = self.given(task.training_data.target)
         data = replace(task.training_data, labelled=labelled, given_labels=given)
-        found = self.predictor(task).probabilities(self.trained, images)
-        return nearest_labelled(
-            self.predictor(task), self.trained, data, images, found, task.answers, count
-        )
+        predictor = self.predictor(task)
+        found = predictor.probabilities(self.trained, images)
+        return nearest_labelled(predictor, self.trained, data, images, found, task.answers, count)
 
     def config(self, method: str, request: DataRequest, task: Task, plan: Plan) -> Config:
         """The `config.json` of a run that `method` makes of this one."""
