@@ -26,8 +26,9 @@ test-jax: export JAX_DISABLE_MOST_OPTIMIZATIONS = 1
 $(addprefix test-,$(BACKENDS)): test-%: .venv/.all
 	KERAS_BACKEND=$* $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal $(CHOSEN)
 
+# Ruff's cache does not notice that an imported module has moved.
 lint: .venv/.all
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache

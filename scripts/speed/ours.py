@@ -10,8 +10,8 @@ from pathlib import Path
 import keras
 
 import keras_vda as vda
+from keras_vda.backends import backend
 from keras_vda.data.cache.features import FeatureCache
-from keras_vda.data.feeding.endless import endless
 from keras_vda.data.feeding.pairing import Pairs
 from keras_vda.hardware import fastest_precision
 from keras_vda.methods import Method
@@ -28,7 +28,7 @@ resnet50 = cache(keras_networks.resnet)
 def input_pipeline(work: Workload) -> Marks:
     steps = itertools.count()
     pairs = _augmented(work, w.INPUT_BATCH, "random-resized-crop")
-    batches = endless(pairs.for_training, lambda: 0, pairs.reads_files)
+    batches = backend.endless(pairs.for_training, lambda: 0, pairs.reads_files)
     stream = (
         iter(batches) if keras.backend.backend() == "tensorflow" else (batches[i] for i in steps)
     )
