@@ -41,10 +41,18 @@ def cores() -> int:
 
 def machine() -> Config:
     """What sets the order of sums, and so the rounding that a long training amplifies."""
-    listing, threads = Path("/proc/cpuinfo"), backend.threads() or cores()
-    model = re.search(r"model name\s*: (.*)", listing.read_text() if listing.exists() else "")
-    processor = model[1] if model else platform.processor() or platform.machine()
-    return {"processor": processor, "threads": threads, "device": device_name()}
+    return {
+        "processor": _processor("model name") or platform.processor() or platform.machine(),
+        "threads": backend.threads() or cores(),
+        "device": device_name(),
+        "bfloat16_products": has_bfloat16_products(),
+    }
+
+
+def has_bfloat16_products() -> bool:
+    """Whether the backend is on a CPU that multiplies bfloat16 faster than float32, and may."""
+    is_wanted = backend.uses_fast_kernels and backend.images_in_bfloat16 and device_name() == CPU
+    return bool(is_wanted) and "avx512_bf16" in _processor("flags").split()
 
 
 def unused_gpu() -> str | None:
@@ -87,6 +95,12 @@ def release_freed_memory() -> None:
     """Building a network leaves holes in glibc's heap, which are too small for its activations."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def _processor(field: str) -> str:
+    listing = Path("/proc/cpuinfo")
+    found = re.search(rf"{field}\s*: (.*)", listing.read_text() if listing.exists() else "")
+    return found[1] if found else ""
 
 
 def _placement() -> str:

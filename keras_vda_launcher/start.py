@@ -1,5 +1,6 @@
 """Chooses the backend, then imports and runs a command."""
 
+import gc
 import importlib
 import os
 import signal
@@ -60,7 +61,7 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
 
     usual = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        with _without_native_logs():
+        with _without_native_logs(), _without_collecting():
             module = importlib.import_module(f"keras_vda.cli.{command}")
         from keras_vda.cli.console import guarded
         from keras_vda.hardware import keep_compiled_steps
@@ -79,6 +80,20 @@ def _run(command: str, arguments: dict[str, Any]) -> None:
         # Python takes a while to exit, and `stop` would then leave a traceback.
         for number, handler in usual.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Imports make millions of objects that last, and the collector would walk them many times."""
+    if "keras" in sys.modules:  # within another program, whose garbage would then last too
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -4,10 +4,12 @@ import importlib.util
 import json
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import click
-from speed.measuring import CASES, COMPILED, PLAIN, SKADA, UNTUNED, Timing, measure, whole_runs
+from speed.commands import default_runs, whole_runs
+from speed.measuring import CASES, COMPILED, PLAIN, SKADA, STOCK, UNTUNED, Timing, measure
 from speed.workload import Workload
 
 from keras_vda_launcher.backends import BACKENDS, installed_backends
@@ -26,11 +28,18 @@ HEADER = ("Case", "Contender", "Median, ms", "Range", "First round, s more", "Pe
 @click.option("--json", "as_json", is_flag=True, help="End with all figures as one line of JSON.")
 @click.option("--backend", "backends", multiple=True, type=click.Choice(BACKENDS))
 @click.option("--case", "cases", multiple=True, type=click.Choice([*CASES, "whole_runs"]))
-def main(quick: bool, as_json: bool, backends: Sequence[str], cases: Sequence[str]) -> None:
+@click.option(
+    "--release",
+    type=click.Path(exists=True, path_type=Path),
+    help="Only time the default commands, with real weights, against this checkout of a release.",
+)
+def main(
+    quick: bool, as_json: bool, backends: Sequence[str], cases: Sequence[str], release: Path | None
+) -> None:
     backends = backends or installed_backends()
     steady = [case for case in CASES if case in cases or not cases]
     on_gpu = has_gpu_driver()
-    plans = dict.fromkeys(backends, steady)
+    plans = dict.fromkeys(backends, steady + [STOCK[c] for c in steady if c in STOCK and not quick])
     if _installed("torch"):
         further = [UNTUNED] * on_gpu + [COMPILED] * (not quick)
         plans[PLAIN] = steady + further * ("mcc_step" in steady)
@@ -43,6 +52,11 @@ def main(quick: bool, as_json: bool, backends: Sequence[str], cases: Sequence[st
 
     with tempfile.TemporaryDirectory() as folder:
         work = Workload(folder, rounds=3 if quick else 7, **(ON_GPU if on_gpu else ON_CPU))
+        if release:
+            print("| Command | Ours, s | The other, s | Ratio |\n|---|---|---|---|")
+            for title, ours, theirs in default_runs(release, work):
+                print(_row([title, ours, theirs, f"{ours / theirs:.2f}"]), flush=True)
+            return
         work.write_images()
         timings = []
         print(_row(HEADER), _row(["---"] * len(HEADER)), sep="\n")

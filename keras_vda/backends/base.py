@@ -45,12 +45,15 @@ class Backend:
     Attributes:
         uses_fast_kernels: Off with `KERAS_VDA_FAST_KERNELS=0`. Only Keras's own layers then run.
         images_on_cpu: How many a backbone is given at once when it only predicts.
+        images_in_bfloat16: Likewise with bfloat16 products; 0 if those are no faster on a CPU.
+        compiles: Whether a model can be compiled with XLA.
         takes_text: Whether a network can take strings.
         hides_weights: Whether a stateless scope within a step hides that step's weights.
     """
 
     uses_fast_kernels = os.environ.get("KERAS_VDA_FAST_KERNELS") != "0"
-    images_on_cpu = 16
+    images_on_cpu, images_in_bfloat16 = 16, 0
+    compiles = True
     takes_text = hides_weights = False
 
     # A training step.

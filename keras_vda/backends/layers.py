@@ -43,6 +43,20 @@ def known_layers(network: keras.Layer, kind: Any) -> list[keras.Layer]:
 
 
 @contextmanager
+def bfloat16_products(network: keras.Layer) -> Iterator[None]:
+    """For one pass, in its dense layers. The residual sums stay float32, which halves the error."""
+    dense = known_layers(network, (keras.layers.Dense, keras.layers.EinsumDense))
+    usual = {layer: layer.dtype_policy for layer in dense}
+    for layer in dense:
+        layer.dtype_policy = "mixed_bfloat16"
+    try:
+        yield
+    finally:
+        for layer, policy in usual.items():
+            layer.dtype_policy = policy
+
+
+@contextmanager
 def replaced_call(layers: Collection[keras.Layer], call: Callable[..., Tensor]) -> Iterator[None]:
     """Only for the pass, so that the network saves and exports with Keras's own layers."""
     for layer in layers:

@@ -13,6 +13,7 @@ import numpy as np
 import safetensors
 import sentencepiece
 
+from keras_vda.backends.layers import layers_within
 from keras_vda.common import Array
 from keras_vda.errors import InputError
 from keras_vda.networks.hub import WEIGHTS
@@ -126,6 +127,10 @@ class SigLIP:
 
     def _read(self, name: str) -> Array:
         return self._file.get_tensor(name)
+
+
+def is_part_of(backbone: keras.Model) -> bool:
+    return any(type(layer).__name__ == "SigLIPVisionEncoder" for layer in layers_within(backbone))
 
 
 def _assign(layer: keras.Layer, values: list[Array]) -> None:

@@ -1,5 +1,7 @@
 """Writes the files of a finished run."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from keras_vda.auto.statistics import ClassStatistics
@@ -48,8 +50,6 @@ def write_results(
     of_source = source_statistics(outcome.task, predictor, trained, with_names, inherited)
     save_statistics(directory.class_statistics, of_source)
     save_statistics(directory.target_statistics, target_statistics(predictor, trained))
-    with replacing(directory.model) as scratch:
-        assemble(trained.members, predictor.extractor.plan.image_size).save(scratch)
     write_atomically(directory.classes, "".join(f"{name}\n" for name in outcome.outputs))
     write_csv(directory.predictions, [PREDICTION_COLUMNS, *outcome.predictions()])
     write_csv(directory.history, _table(outcome.history))
@@ -61,7 +61,11 @@ def write_results(
     data, names = outcome.task.training_data, outcome.task.answers
     outcome.nearest = nearest_labelled(predictor, trained, data, *doubtful, names, 2)
     steps = next_steps(directory.lasting_path, metrics, IN_MEMORY not in config["target"])
-    write_atomically(directory.report, render_report(outcome, metrics, config, steps))
+    with ThreadPoolExecutor(1) as pool:  # each takes seconds, and one core
+        report = pool.submit(render_report, outcome, metrics, config, steps)
+        with replacing(directory.model) as scratch:
+            assemble(trained.members, predictor.extractor.plan.image_size).save(scratch)
+        write_atomically(directory.report, report.result())
     write_json(directory.metrics, metrics)
 
 

@@ -86,7 +86,8 @@ class Extractor:
             deque(self._together(cluster, backbone, images, advance), 0)
 
     def _cache(self, backbone: keras.Model) -> FeatureCache:
-        return self.store.cache(backbone, self.plan.image_size, self.plan.view, self.policy)
+        exact = active_cluster() is not None  # its devices compute on copies of the backbone
+        return self.store.cache(backbone, self.plan.image_size, self.plan.view, self.policy, exact)
 
     def filled(self, backbone: keras.Model, images: Images, for_all: bool = False) -> FeatureCache:
         """The cache, once it has these images; `for_all`, once every process's has."""

@@ -23,6 +23,8 @@ SCRIPTS = Path(__file__).parents[1]
 PLAIN, SKADA = "plain PyTorch", "skada"
 # By rising memory, since a process only knows its peak so far.
 CASES = ("input", "head_training", "features_dinov2", "features_resnet50", "mcc_step", "fixbi_step")
+# Further rows of each backend: the same networks and rows in Keras's own `fit`, with cross-entropy.
+STOCK = {"head_training": "stock_head_training", "mcc_step": "stock_mcc_step"}
 UNTUNED, COMPILED = "untuned_mcc_step", "compiled_mcc_step"  # further rows of plain PyTorch
 
 
@@ -62,29 +64,6 @@ def environment(contender: str) -> dict[str, str]:
     return backend_defaults(contender) | os.environ | {"KERAS_BACKEND": contender}
 
 
-def whole_runs(backend: str, work: Workload) -> dict[str, float]:
-    """Seconds for commands as a user types them, with every cache empty at first."""
-    folder = Path(work.folder)
-    backbone = str(folder / "dinov2.keras")
-    settings = os.environ | {"KERAS_BACKEND": backend, "KERAS_VDA_CACHE": str(folder / backend)}
-
-    def seconds(*arguments: str) -> float:
-        started = time.monotonic()
-        command = [sys.executable, *arguments]
-        subprocess.run(command, cwd=SCRIPTS, env=settings, check=True, capture_output=True)
-        return round(time.monotonic() - started, 2)
-
-    seconds("-c", f"from speed.keras_networks import *; dinov2_small().save({backbone!r})")
-    train = ["train.py", "--method", "mcc", "--backbone", backbone, "--overwrite"]
-    train += [f"--{name}={folder / name}" for name in ("source", "target", "out")]
-    return {
-        "help": seconds("train.py", "--help"),
-        "import": seconds("-c", "import keras_vda"),
-        "cold_run": seconds(*train),
-        "warm_run": seconds(*train),
-    }
-
-
 def _timing(
     contender: str,
     work: Workload,
@@ -95,7 +74,9 @@ def _timing(
 ) -> Timing:
     first, *rounds = (end - start for start, end in pairwise(marks))
     counts = {"input": work.input_steps, "head_training": w.HEAD_STEPS}
-    count = counts.get(case, work.extracted if case.startswith("features") else work.steps)
+    count = counts.get(
+        case.removeprefix("stock_"), work.extracted if case.startswith("features") else work.steps
+    )
     typical = statistics.median(rounds)
     median, fastest, slowest = (
         round(1000 * seconds / count, 3) for seconds in (typical, min(rounds), max(rounds))

@@ -26,6 +26,7 @@ from keras_vda.common import Tensor
 
 
 class TensorFlow(Backend):
+    images_in_bfloat16 = 4
     takes_text = True
     replica_count = staticmethod(replica_count)
     evenly_shared = staticmethod(evenly_shared)

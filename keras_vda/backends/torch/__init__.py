@@ -26,7 +26,8 @@ from keras_vda_launcher.cluster import by_torchrun
 
 class Torch(Backend):
     # No compiler frees a transformer's stage outputs, which also fragment the heap.
-    images_on_cpu = 8
+    images_on_cpu = images_in_bfloat16 = 8
+    compiles = False
     alone = staticmethod(group.alone)
     recomputed_if_large = staticmethod(recomputed_if_large)
 

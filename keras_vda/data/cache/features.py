@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,20 @@ import keras
 import numpy as np
 
 from keras_vda.backends import backend
+from keras_vda.backends.layers import bfloat16_products
 from keras_vda.common import Array
 from keras_vda.data.cache.vectors import VectorFile
 from keras_vda.data.feeding.rows import ArrayTable, Row, Seed, Table
 from keras_vda.data.images.reading import ImagePath
 from keras_vda.data.images.views import load_pixels
 from keras_vda.errors import InputError
-from keras_vda.hardware import arithmetic, images_at_once, release_freed_memory
+from keras_vda.hardware import (
+    arithmetic,
+    has_bfloat16_products,
+    images_at_once,
+    release_freed_memory,
+)
+from keras_vda.networks import siglip
 from keras_vda.networks.surgery import clone, config_without, without_names
 from keras_vda.threads import one_ahead
 
@@ -36,11 +44,16 @@ class FeatureCache:
 
     Attributes:
         computed: How many images this object has had to run through the backbone.
+        rounds: Whether its products are in bfloat16. That was only checked with SigLIP 2.
     """
 
-    def __init__(self, folder: Path, backbone: keras.Model, image_size: int, view: str) -> None:
+    def __init__(
+        self, folder: Path, backbone: keras.Model, image_size: int, view: str, exact: bool = False
+    ) -> None:
         self.backbone, self.image_size, self.view = backbone, image_size, view
-        self.file = folder / f"{_fingerprint(backbone, image_size, view)}.sqlite"
+        self.rounds = not exact and has_bfloat16_products() and siglip.is_part_of(backbone)
+        rounding = "bfloat16 products" if self.rounds else arithmetic()
+        self.file = folder / f"{_fingerprint(backbone, image_size, view, rounding)}.sqlite"
         self.width: int = backbone.outputs[0].shape[-1]
         self.computed = 0
         self._vectors = VectorFile(self.file, self.width)
@@ -63,8 +76,23 @@ class FeatureCache:
                 on_progress(start, len(missing))
                 batch = missing[start : start + len(pixels)]
                 if new := self.missing(batch):  # another run may have got there first
-                    self.add(new, predict_padded(self.backbone, pixels[[*map(batch.index, new)]]))
+                    self.add(new, self._features(pixels[[*map(batch.index, new)]]))
             on_progress(len(missing), len(missing))
+
+    def _features(self, pixels: Array) -> Array:
+        if not self.rounds:
+            return predict_padded(self.backbone, pixels)
+        size = backend.images_in_bfloat16
+        batches = np.split(pixels, range(size, len(pixels), size))
+        with bfloat16_products(self.backbone):
+            return np.concatenate([predict_padded(self._compiled, each, size) for each in batches])
+
+    @cached_property
+    def _compiled(self) -> keras.Model:
+        """The same layers in another model, so that the backbone's own trace stays in float32."""
+        model = keras.Model(self.backbone.input, self.backbone.output)
+        model.compile(jit_compile=backend.compiles)
+        return model
 
     def missing(self, digests: Sequence[bytes]) -> list[bytes]:
         """Those without intact features, each once."""
@@ -114,19 +142,26 @@ class FeatureStore:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._caches: dict[tuple[keras.Model, int, str, str | None], FeatureCache] = {}
+        self._caches: dict[tuple[Any, ...], FeatureCache] = {}
 
     @property
     def computed(self) -> int:
         return sum(cache.computed for cache in self._caches.values())
 
     def cache(
-        self, backbone: keras.Model, image_size: int, view: str, policy: str | None = None
+        self,
+        backbone: keras.Model,
+        image_size: int,
+        view: str,
+        policy: str | None = None,
+        exact: bool = False,
     ) -> FeatureCache:
-        key = backbone, image_size, view, policy
+        key = backbone, image_size, view, policy, exact
         if key not in self._caches:
             working = clone(backbone, policy) if policy else backbone
-            self._caches[key] = FeatureCache(self.folder, working, image_size, view)
+            self._caches[key] = FeatureCache(
+                self.folder, working, image_size, view, exact or bool(policy)
+            )
         return self._caches[key]
 
 
@@ -150,7 +185,7 @@ def weights_digest(model: keras.Model) -> str:
     for weight in model.weights:
         # KerasHub makes this one int64 on TensorFlow alone.
         dtype = "int32" if weight.path.endswith("siglip_embedding/position_ids") else None
-        digest.update(np.ascontiguousarray(weight.numpy(), dtype).tobytes())
+        digest.update(np.ascontiguousarray(weight.numpy(), dtype).view("uint8"))
     return digest.hexdigest()
 
 
@@ -162,7 +197,7 @@ def _architecture(model: keras.Model) -> Any:
     return without_names(config_without(model, INCIDENTAL_KEYS))
 
 
-def _fingerprint(backbone: keras.Model, image_size: int, view: str) -> str:
+def _fingerprint(backbone: keras.Model, image_size: int, view: str, rounding: str | None) -> str:
     identity = [VIEWS_VERSION, image_size, view, _architecture(backbone), weights_digest(backbone)]
-    identity += filter(None, [arithmetic()])
+    identity += filter(None, [rounding])
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
