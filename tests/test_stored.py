@@ -164,7 +164,7 @@ def test_a_run_with_the_earlier_defaults_is_found_by_its_command(stored, no_repo
     with pytest.raises(vda.InputError, match="select: None there"):
         train(stored, "dann", method="dann", select="snd")
     anew = train(stored, "dann", method="dann", overwrite=True).config
-    assert (anew["select"], anew["weight"]) == ("neighbor_agreement", 0.2)
+    assert (anew["select"], anew["weight"]) == ("auto_agreement", 0.2)
 
 
 @all_releases
@@ -172,14 +172,15 @@ def test_a_search_predicts_and_takes_more_trials(stored, no_report):
     assert_predicts_as(vda.load_run(stored / "search"), stored / "search/best", stored / "target")
     before = read_csv(stored / "search" / "trials.csv")
     rows = train(stored, "search", vda.tune, trials=2).trials
-    assert [row["seconds"] for row in rows[:-1]] == [float(row["seconds"]) for row in before]
+    assert [row["seconds"] for row in rows[:2]] == [float(row["seconds"]) for row in before]
 
 
 @releases
 def test_a_killed_search_goes_on_from_its_checkpoints(stored, no_report):
     folder = stored / "killed-search" / "checkpoints"
     before = {file.name for file in folder.glob("*.npz")}
-    assert len(train(stored, "killed-search", vda.tune, trials=1).trials) == 2
+    search = train(stored, "killed-search", vda.tune, trials=1)
+    assert search.objective == "neighbor_agreement" and search.trials[1]["status"] == "completed"
     assert len(before) == 3 and {file.name for file in folder.glob("*.npz")} == before
 
 

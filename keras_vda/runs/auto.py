@@ -13,13 +13,11 @@ from keras_vda.auto.embeddings import Embeddings, classifier_for
 from keras_vda.auto.estimator import AutoClassifier
 from keras_vda.auto.few_labels import Given
 from keras_vda.auto.inputs import source_sample
-from keras_vda.auto.labelling import Labeller
-from keras_vda.auto.problem import Problem, UnitScaling
+from keras_vda.auto.problem import UnitScaling
 from keras_vda.auto.statistics import ClassStatistics
 from keras_vda.common import MAX_ROWS, Array, evenly_spaced
 from keras_vda.data.cache.texts import embed_classes
 from keras_vda.data.labels.names import with_unknown
-from keras_vda.data.labels.shares import class_shares
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.networks.backbones import feature_widths, named_parts
 from keras_vda.networks.heads import build_head
@@ -63,8 +61,7 @@ def train_auto(runner: Runner, calibration: Calibration) -> Decision:
         sides = joined[: len(source)], labels, joined[len(source) :]
         classifier = classifier_for(decision, *sides, feature_widths(backbone), _rows_given(data))
         head = _head(classifier, np.eye(decision.labels.shape[1]))
-    predictor.shares = decision.shares
-    solved = Trained([Member(backbone, head)], True)
+    solved = predictor.auto = Trained([Member(backbone, head)], True)
     runner.trained[AUTO] = solved if plan.frozen else _learn(runner, decision)
     return decision
 
@@ -93,20 +90,20 @@ def adapt_auto(
     model = partial(through_heads, old)
     estimator.fit_source_free(features, places, model, statistics, _given(data, target, 0))
     decision, head = _placed(estimator, data)
-    predictor.shares = decision.shares
-    return decision, Trained([Member(backbone, head)], True)
+    solved = predictor.auto = Trained([Member(backbone, head)], True)
+    return decision, solved
 
 
-def estimated_shares(predictor: Predictor) -> Array:
-    """Of the target's classes, for a run of another method. Its names play no part."""
+def closed_auto(predictor: Predictor) -> Trained:
+    """For a run of another method, which knows neither the classes' names nor foreign images."""
     data, extractor = predictor.data, predictor.extractor
-    rows = source_sample(data.source_labels)
-    taught, labels = np.unique(data.source_labels[rows], return_inverse=True)
-    source, target = map(extractor.pretrained_features, (data.source.take(rows), data.examined))
-    problem = Problem.of(source, labels, target, feature_widths(extractor.pretrained))
-    if data.stated_shares is not None:
-        problem = problem._replace(stated_shares=data.stated_shares[taught])
-    return np.bincount(taught, class_shares(Labeller(problem).closed.logits), data.num_classes)
+    rows, plan = source_sample(data.source_labels), extractor.plan.changed(closed_set=True)
+    labels, target, backbone = data.source_labels[rows], data.examined, extractor.pretrained
+    estimator = _estimator(plan, data, np.unique(labels), Embeddings(feature_widths(backbone)))
+    features = extractor.pretrained_features(data.source.take(rows) + target)
+    given = _given(data, target, len(rows))
+    estimator.fit(features, np.r_[labels, np.full(len(target), -1)], None, given)
+    return Trained([Member(backbone, _placed(estimator, data)[1])], True)
 
 
 def calibration_for(plan: Plan) -> Calibration:

@@ -21,7 +21,7 @@ from keras_vda.networks import hub, load_backbone
 from keras_vda.networks.backbones import IMAGE_TEXT, LOW_RESOLUTION, named_parts
 from keras_vda.networks.lambdas import check_loadable
 from keras_vda.networks.surgery import clone
-from keras_vda.runs.auto import estimated_shares
+from keras_vda.runs.auto import closed_auto
 from keras_vda.runs.configs import FORMAT_VERSION
 from keras_vda.runs.costs import addresses_of, costs
 from keras_vda.runs.planning import make_plan
@@ -128,7 +128,7 @@ class Experiment:
     def predictor(self) -> Predictor:
         extractor = Extractor(self.plan, self.backbone, self.features, self.progress)
         data = self.task.training_data.holding_out(self.plan.source_val)
-        return Predictor(extractor, data, estimated_shares)
+        return Predictor(extractor, data, closed_auto)
 
     def runner(self, checkpoint: Callable[[Plan, Stage], Path], plan: Plan | None = None) -> Runner:
         """Of this experiment's plan, or of a variant of it."""

@@ -117,6 +117,13 @@ class OwnedDirectory:
             )
         return True
 
+    @classmethod
+    def begun(cls, given: Settings) -> Config:
+        """The config of the work that these settings go on with; or else nothing."""
+        home = cls(Path(given.out or "").expanduser())
+        goes_on = given.out and not given.overwrite and home.config.exists()
+        return home.read_config() if goes_on else {}
+
     def read_config(self) -> Config:
         return read_versioned(self.config)
 

@@ -59,16 +59,15 @@ def train_with(settings: TrainSettings, progress: Progress) -> Run:
 
 
 def as_begun(given: Settings, kind: type[OwnedDirectory], progress: Progress) -> Experiment:
-    """Work in `--out` goes on without `select` and with DANN's weight of 1, if it began so."""
-    experiment, home = Experiment(given, progress), kind(Path(given.out or "").expanduser())
-    if not given.out or given.overwrite or given.select or not home.config.exists():
+    """Work in `--out` goes on with the `select`, and DANN with the weight, that it began with."""
+    experiment, stored, stages = Experiment(given, progress), kind.begun(given), {}
+    if not stored or given.select:
         return experiment
-    stored, stages = home.read_config(), {}
     for stage in experiment.draft.stages:
         own = stored if stage.name == stored["method"] else stored["stages"].get(stage.name, {})
-        if stage.select and own.get("select", "") is None:
-            earlier = StageSettings(select=None)
-            if stage.method.startswith("dann") and own["weight"] == 1:
+        if stage.select and (began := own.get("select", stage.select)) != stage.select:
+            earlier = StageSettings(select=began)
+            if stage.method.startswith("dann") and not began and own["weight"] == 1:
                 earlier = earlier.changed(weight=1.0).without(*given.options)
             stages[stage.name] = earlier | given.stages.get(stage.name, StageSettings())
     if not stages:

@@ -13,15 +13,16 @@ from keras_vda.runs.configs import (
 )
 from keras_vda.runs.directory import RunDirectory
 from keras_vda.runs.owned import OwnedDirectory
-from keras_vda.training.plan import REFERENCE
+from keras_vda.training.plan import AUTO, REFERENCE
 from keras_vda_launcher.settings import StageSettings
 
 ACCURACY_COLUMN = "target_accuracy_not_used_for_choice"  # of `trials.csv`
+START = "starting model"  # its row there
 
 
 @dataclass
 class Candidate:
-    """A finished trial, or source-only."""
+    """A finished trial, or a model to compare the trials with."""
 
     name: str
     settings: StageSettings = field(default_factory=StageSettings)  # what the trial changes
@@ -40,7 +41,7 @@ class SearchDirectory(OwnedDirectory):
         *(f"best/{pattern}" for pattern in RunDirectory.FILES),
         *(
             f"candidates/{name}.{kind}"
-            for name in ("[0-9]*", REFERENCE)
+            for name in ("[0-9]*", REFERENCE, START, AUTO)
             for kind in ("npy", "json")
         ),
         "oracle.json",

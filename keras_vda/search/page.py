@@ -15,7 +15,7 @@ def render_page(rows: list[Config], config: Config, space: Space) -> str:
     columns, objective = list(rows[0]), config["objective"]
     searched = columns[columns.index("chosen") + 1 : columns.index("score")]
     scored = [row for row in rows if row["score"] is not None]
-    trials = [row for row in scored if row["trial"] != REFERENCE]
+    trials = [row for row in scored if row["trial"].isdecimal()]
     labelled = any(row[ACCURACY_COLUMN] is not None for row in rows)
     figures = {
         name: picture(_scatter(trials, name, name, objective, space.get(name), rows[0]["score"]))
@@ -30,6 +30,7 @@ def render_page(rows: list[Config], config: Config, space: Space) -> str:
         "search.html",
         config=config,
         rows=ranked,
+        count=sum(row["trial"].isdecimal() for row in rows),
         best=next(row for row in rows if row["chosen"]),
         searched=searched,
         accuracy=ACCURACY_COLUMN if labelled else None,

@@ -1,15 +1,16 @@
 """Searches the last stage of a recipe. Like training, it sees no target label."""
 
 import math
-from functools import cached_property
 
 import keras_tuner
 
 from keras_vda.common import Array
+from keras_vda.search.directory import START
 from keras_vda.search.oracles import LENGTH_SHARE
 from keras_vda.search.spaces import check_space, method_space
 from keras_vda.search.tuner import LabelFreeHyperModel
-from keras_vda.training.plan import REFERENCE, Plan, setting_names
+from keras_vda.training.ensemble import Trained
+from keras_vda.training.plan import AUTO, REFERENCE, Plan, setting_names
 from keras_vda.training.runner import Runner
 from keras_vda_launcher.settings import StageSettings
 from keras_vda_launcher.spaces import Space
@@ -55,17 +56,19 @@ class RecipeHyperModel(LabelFreeHyperModel):
 
     def fit(self, hp: keras_tuner.HyperParameters, plan: Plan) -> dict[str, float]:
         trained = self.runner.for_plan(plan).train(plan.stages[-1].name)
-        evidence = self.predictor.evidence(trained)
-        self.predictions = self.predictor.probabilities(trained, self.predictor.data.target)
-        return evidence.scores()
+        scores, self.predictions = self.judged(trained)
+        return scores
 
-    def prepare(self) -> dict[str, float]:
-        """Train what every trial shares, and return source-only's scores."""
+    def judged(self, trained: Trained) -> tuple[dict[str, float], Array]:
+        """Its scores, and its probabilities for the target."""
+        scores = self.predictor.evidence(trained).scores()
+        return scores, self.predictor.probabilities(trained, self.predictor.data.target)
+
+    def for_comparison(self) -> dict[str, Trained]:
+        """Trains what every trial shares. Returns source-only, any starting model, and `auto`."""
         self.runner.for_plan(self.plan)
-        return self.predictor.evidence(self.runner.train(REFERENCE)).scores()
-
-    @cached_property
-    def unadapted(self) -> Array:
-        return self.predictor.probabilities(
-            self.runner.train(REFERENCE), self.predictor.data.target
-        )
+        assert self.predictor.auto
+        models = {REFERENCE: self.runner.train(REFERENCE), AUTO: self.predictor.auto}
+        if self.plan.baseline and (start := self.plan.stages[-1].starts_from):
+            models[START] = self.runner.train(start)
+        return models

@@ -13,7 +13,7 @@ from keras_vda.runs.run import Run
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate, SearchDirectory
 from keras_vda.selection import SCORES, ensv
 from keras_vda.selection.collapse import DISQUALIFIED
-from keras_vda.training.plan import REFERENCE
+from keras_vda.selection.evidence import AUTO_AGREEMENT
 from keras_vda.verdict import TELLING_DIFFERENCE
 from keras_vda_launcher.settings import StageSettings
 from keras_vda_launcher.spaces import Space
@@ -36,6 +36,7 @@ def choose(candidates: list[Candidate], objective: str, directory: SearchDirecto
 
     Small differences in a score say nothing of accuracy, and a search finds a score's blind spots.
     So a trial displaces the defaults only if it clearly leads, and EnsV does not put it behind.
+    Agreement with `auto` needs no such check: it is what tells a fault that all trials share.
     Source-only wins unless the chosen trial scores higher.
     """
     sound = [each for each in candidates if status(each) == "completed"]
@@ -48,7 +49,8 @@ def choose(candidates: list[Candidate], objective: str, directory: SearchDirecto
 
     unadapted, defaults, *others = candidates
     better = [each for each in others if score(each) > score(defaults) + TELLING_DIFFERENCE]
-    better = [each for each in better if score(each, ENSV) >= score(defaults, ENSV)]
+    if objective != AUTO_AGREEMENT:
+        better = [each for each in better if score(each, ENSV) >= score(defaults, ENSV)]
     return max([unadapted, *(better or [defaults])], key=score)
 
 
@@ -81,7 +83,7 @@ def table(
     scores = [name for name in (*SCORES, ENSV) if any(name in c.scores for c in candidates)]
     records = []
     for each in candidates:
-        settings = {} if each.name == REFERENCE else (defaults | each.settings).as_json()
+        settings = (defaults | each.settings).as_json() if each.name.isdecimal() else {}
         finite = {name: value for name, value in each.scores.items() if math.isfinite(value)}
         truth = None
         if not each.failure:

@@ -16,7 +16,7 @@ from keras_vda.runs.request import IN_MEMORY
 from keras_vda.runs.run import load_run
 from keras_vda.runs.training import as_begun, complete
 from keras_vda.search import results, workers
-from keras_vda.search.directory import Candidate, SearchDirectory
+from keras_vda.search.directory import START, Candidate, SearchDirectory
 from keras_vda.search.recipe_hypermodel import RecipeHyperModel, space_of, varied
 from keras_vda.search.results import ENSV, Search
 from keras_vda.search.tuner import Tuner
@@ -51,7 +51,6 @@ def tune(
 
 
 def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
-    objective = score_name(settings.objective or DEFAULT_SCORE, more=[ENSV])
     usual = SearchSettings(method="mcc", source_val=DEFAULT_SOURCE_VAL)
     experiment = as_begun(usual | settings, SearchDirectory, progress)
     draft = experiment.draft
@@ -59,6 +58,8 @@ def tune_with(settings: SearchSettings, progress: Progress) -> Search | None:
         raise InputError("Source-only stands in every search. Give a --method that adapts.")
     if draft.method == AUTO:
         raise InputError("auto has nothing to tune. Give a --method such as mcc or fixbi.")
+    begun = SearchDirectory.begun(settings)
+    objective = score_name(settings.objective or begun.get("objective", draft.usual_score), [ENSV])
     draft.check_can_score(objective)
     space = space_of(draft, settings.space)
     own = {"tuner": settings.tuner, "objective": objective, "space": space.stored()}
@@ -151,8 +152,10 @@ class _Searcher:
         if finished := len(tuner.local_oracle.end_order):
             self.progress.note(f"Going on after {finished} finished trials")
             self.announced = {each.name for each in self._candidates(tuner)}
-        if self.directory.candidate(REFERENCE) is None:
-            self.record(Candidate(REFERENCE, scores=hypermodel.prepare()), hypermodel.unadapted)
+        for name, trained in hypermodel.for_comparison().items():
+            if self.directory.candidate(name) is None:
+                scores, predictions = hypermodel.judged(trained)
+                self.record(Candidate(name, scores=scores), predictions)
         if not local_workers:
             self._search(tuner)
         elif finished < self.settings.trials:
@@ -204,8 +207,10 @@ class _Searcher:
 
     def _announce(self, candidate: Candidate) -> None:
         self.announced.add(candidate.name)
+        if candidate.name == AUTO:
+            return
         title, outcome = candidate.name, results.status(candidate)
-        if candidate.name != REFERENCE:
+        if candidate.name.isdecimal():
             names, values = (
                 results.varied_names(self.settings.space, [candidate]),
                 candidate.settings.as_json(),
@@ -249,8 +254,9 @@ class _Searcher:
         write_json(directory.best_config, run.config)
         defaults = tuner.hypermodel.defaults.changed(steps=base.stages[-1].steps)
         space, task = self.settings.space, self.experiment.task
+        others = filter(None, map(directory.candidate, (START, AUTO)))
         rows = results.table(
-            [unadapted, *trials], chosen, objective, space, defaults, directory, task
+            [unadapted, *trials, *others], chosen, objective, space, defaults, directory, task
         )
         results.publish(directory, rows, self.config, space)
         self._prune(plan)

@@ -20,7 +20,14 @@ from keras_vda.data.labels.domains import read_domain, scaled
 from keras_vda.data.tasks import require_labels
 from keras_vda.errors import InputError, abridged
 from keras_vda.networks.readout import Readout
-from keras_vda.selection.evidence import DEFAULT_SCORE, SCORES, Evidence, Observation, score_name
+from keras_vda.selection.evidence import (
+    AUTO_AGREEMENT,
+    DEFAULT_SCORE,
+    SCORES,
+    Evidence,
+    Observation,
+    score_name,
+)
 from keras_vda.selection.neighbors import nearest_neighbors
 
 MAX_HELD_BYTES = 2**29  # of a domain that has to be copied into memory
@@ -48,6 +55,8 @@ class LabelFreeScores(keras.callbacks.Callback):
         self.names = [
             score_name(name) for name in ([scores] if isinstance(scores, str) else scores)
         ]
+        if AUTO_AGREEMENT in self.names:
+            raise InputError(f"{AUTO_AGREEMENT} is for `vda.train` and `vda.tune`, which fit auto.")
         needy = [name for name in self.names if SCORES[name].needs_held_out]
         if needy and source_val is None:
             raise InputError(f"{needy[0]} needs `source_val`: source rows that are not trained on.")

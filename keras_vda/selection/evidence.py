@@ -15,7 +15,7 @@ from keras_vda.selection.collapse import DISQUALIFIED, is_usable
 
 MAX_DISCRIMINATED_ROWS = 2_000  # of the source, for DEV
 MAX_BLENDED_FILES = 512  # each costs two more passes through the backbone
-DEFAULT_SCORE = "neighbor_agreement"
+DEFAULT_SCORE, AUTO_AGREEMENT = "neighbor_agreement", "auto_agreement"
 
 
 class Observation(NamedTuple):
@@ -35,6 +35,7 @@ class Evidence:
         held_out: Labelled source rows that were not.
         shares: The target's class shares, as far as they are known, to tell a collapse by.
         batch_size: The most rows that `observe` is given at once.
+        auto_labels: What `auto` makes of the rows of `sample(target)`. Only a run has them.
     """
 
     observe: Callable[[Any], Observation]
@@ -44,11 +45,13 @@ class Evidence:
     held_out: ArrayTable | FileTable | None = None
     shares: Array | None = None
     batch_size: int = 128
+    auto_labels: Array | None = None
 
     def scores(self, names: Iterable[str] | None = None) -> dict[str, float]:
         """By default every score that the rows allow. All are −∞ for an unusable model."""
         if names is None:
             names = [name for name in SCORES if self.held_out or not SCORES[name].needs_held_out]
+            names = [n for n in names if n != AUTO_AGREEMENT or self.auto_labels is not None]
         usable = is_usable(self.on_target.probabilities, self.shares)
         values = {name: SCORES[name].compute(self) if usable else DISQUALIFIED for name in names}
         return {name: v if np.isfinite(v) else DISQUALIFIED for name, v in values.items()}
@@ -122,6 +125,9 @@ def _of_weighted_errors(function: Callable[[Array, Array, Array], float]) -> Sco
 SCORES: dict[str, Score] = {
     "neighbor_agreement": Score(
         lambda e: neighbors.agreement(e.on_target.probabilities, e.neighbors())
+    ),
+    AUTO_AGREEMENT: Score(
+        lambda e: float(np.mean(e.on_target.probabilities.argmax(axis=1) == e.auto_labels))
     ),
     "class_ami": Score(lambda e: clustering.ami_with(e.on_target.probabilities, e.clusters)),
     "v_measure": Score(lambda e: clustering.v_measure_with(e.on_target.probabilities, e.clusters)),

@@ -21,7 +21,7 @@ from keras_vda.reporting.metrics import h_score, task_accuracy
 from keras_vda.runs.execution import train_method
 from keras_vda.runs.experiment import Experiment
 from keras_vda.runs.planning import last_method
-from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
+from keras_vda.selection.evidence import score_name
 from keras_vda.training.checkpoints import read_history
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
@@ -65,7 +65,10 @@ class Grid:
     """
 
     def __init__(self, settings: Settings, progress: Progress) -> None:
-        self.out, self.score = study_folder(settings), score_name(settings.select or DEFAULT_SCORE)
+        self.out, self.score = (
+            study_folder(settings),
+            settings.select and score_name(settings.select),
+        )
         self.settings, self.progress = settings.without("select"), progress
         self._latest: Experiment | None = None
 
@@ -102,7 +105,7 @@ class Grid:
         moments = [dict(np.load(file)) for file in files]
         scores, predicted = (np.array([m[key] for m in moments]) for key in ("score", "predicted"))
         kept = None
-        if stage.select == self.score:
+        if stage.select == self.score_of(experiment):
             kept = np.load(self._moment(checkpoint, 0))["predicted"]
         return Trace(steps, scores, predicted, read_history(checkpoint), kept)
 
@@ -126,12 +129,15 @@ class Grid:
         self, experiment: Experiment, stage: Stage, predictor: Predictor, now: Trained, step: int
     ) -> None:
         """The images to score go in without their labels."""
-        score = predictor.evidence(now).scores([self.score])[self.score]
+        (score,) = predictor.evidence(now).scores([self.score_of(experiment)]).values()
         probabilities = predictor.probabilities(now, images_of(experiment.task.targets))
         file = self._moment(self._checkpoint(experiment, stage), step)
         with replacing(file, durable=False) as scratch:
             predicted = probabilities.argmax(axis=1).astype("int16")
             np.savez_compressed(scratch, score=score, predicted=predicted)
+
+    def score_of(self, experiment: Experiment) -> str:
+        return self.score or experiment.plan.usual_score
 
     def _settings(self, variant: Settings, task: Settings, seed: int) -> Settings:
         shared = _for_method(self.settings, variant.method)
@@ -139,7 +145,7 @@ class Grid:
         return Settings.of(shared, task, variant, seed=seed, stages=stages)
 
     def _checkpoint(self, experiment: Experiment, stage: Stage) -> Path:
-        data = [experiment.task.summary(), experiment.backbone_digest, self.score]
+        data = [experiment.task.summary(), experiment.backbone_digest, self.score_of(experiment)]
         digest = hashlib.sha256(json.dumps(data).encode()).hexdigest()[:12]
         folder = self.out / "stages" / f"{experiment.request.short_name()}-{digest}"
         return folder / experiment.plan.checkpoint_name(stage)

@@ -77,7 +77,7 @@ def make_table(
         backbones = _backbones(backbone_of)
         sheet = Sheet(
             f"{layout.title}: {plan.recipe} recipe, {backbones} at {plan.image_size} px",
-            grid.score,
+            grid.score_of(experiment),
             list(papers),
             list(layout.tasks),
             list(seed_range),

@@ -10,6 +10,7 @@ from keras import ops
 
 from keras_vda.common import MAX_ROWS, Array, evenly_spaced
 from keras_vda.data.feeding.rows import ArrayTable, FileTable
+from keras_vda.data.labels.shares import class_shares
 from keras_vda.data.tasks import Images, TrainingData
 from keras_vda.hardware import images_at_once
 from keras_vda.networks.heads import is_linear
@@ -24,22 +25,27 @@ HEAD_BATCH_STEP = 1024
 
 
 class Predictor:
-    """`estimate` gives the target's class shares when they are first needed."""
+    """`fit_auto` gives `auto`'s model when it is first needed, to judge other models by."""
 
     def __init__(
         self,
         extractor: Extractor,
         data: TrainingData,
-        estimate: Callable[["Predictor"], Array | None] = lambda _: None,
+        fit_auto: Callable[["Predictor"], Trained | None] = lambda _: None,
     ) -> None:
-        self.extractor, self.data, self._estimate = extractor, data, estimate
+        self.extractor, self.data, self._fit_auto = extractor, data, fit_auto
 
     def on(self, data: TrainingData | None) -> "Predictor":
-        return self if data is None else Predictor(self.extractor, data, lambda _: self.shares)
+        return self if data is None else Predictor(self.extractor, data, lambda _: self.auto)
 
     @cached_property
+    def auto(self) -> Trained | None:
+        return self._fit_auto(self)
+
+    @property
     def shares(self) -> Array | None:
-        return self._estimate(self)
+        """Of the target's classes, by `auto`."""
+        return class_shares(self._by_auto) if self.auto else None
 
     def probabilities(self, trained: Trained, images: Images) -> Array:
         classes = trained.members[0].head.outputs[0].shape[-1]
@@ -91,14 +97,31 @@ class Predictor:
             held_out = table(data.held_out, data.held_out_labels)
         batch_size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
         target = table(data.target)
+        labels = self._by_auto.argmax(axis=1) if self.auto and self.auto is not trained else None
         return Evidence(
-            observe, target, lambda: self._neighbors, source, held_out, self.shares, batch_size
+            observe,
+            target,
+            lambda: self._neighbors,
+            source,
+            held_out,
+            self.shares,
+            batch_size,
+            labels,
         )
+
+    @property
+    def _scored(self) -> Images:
+        return self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
+
+    @cached_property
+    def _by_auto(self) -> Array:
+        assert self.auto
+        return self.probabilities(self.auto, self._scored)
 
     @cached_property
     def _neighbors(self) -> Array:
-        scored = self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
-        return nearest_neighbors(self.extractor.pretrained_features(scored), self.data.num_classes)
+        features = self.extractor.pretrained_features(self._scored)
+        return nearest_neighbors(features, self.data.num_classes)
 
 
 def through_heads(members: list[Member], features: Array) -> Array:

@@ -14,7 +14,7 @@ from keras_vda.errors import InputError, check_choice, check_number
 from keras_vda.methods import InversePowerDecay, Method, PaperSGD, create_method
 from keras_vda.methods.registry import method_arguments
 from keras_vda.networks import build_head
-from keras_vda.selection.evidence import SCORES, score_name
+from keras_vda.selection.evidence import AUTO_AGREEMENT, DEFAULT_SCORE, SCORES, score_name
 from keras_vda_launcher.fields import Arguments
 from keras_vda_launcher.settings import MethodSettings, ModelSettings, StageSettings
 
@@ -134,6 +134,11 @@ class Plan(MethodSettings, ModelSettings, frozen=True):
     def frozen(self) -> bool:
         """Whether the pretrained backbone stays as it is."""
         return all(stage.frozen or stage.alternates for stage in self.stages)
+
+    @property
+    def usual_score(self) -> str:
+        """What chooses among its variants, unless the user names another."""
+        return AUTO_AGREEMENT if self.frozen else DEFAULT_SCORE
 
     @property
     def adds_network(self) -> bool:

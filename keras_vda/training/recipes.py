@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from keras_vda.methods.registry import split_name
-from keras_vda.selection.evidence import DEFAULT_SCORE
+from keras_vda.selection.evidence import AUTO_AGREEMENT, DEFAULT_SCORE
 from keras_vda_launcher.settings import Settings
 
 
@@ -171,12 +171,11 @@ PAPER = Recipe(
 )
 
 _NARROW = Settings(ramp_share=1.0, discriminator_width=256)
-# Most methods spread the target over classes that it lacks, and the more so the longer they train.
-_SELECTING = Settings(select=DEFAULT_SCORE)
 
 FAST = Recipe(
     # Ours: the papers' optimiser on a frozen backbone's features, with the defaults of `Settings`.
-    shared=_SELECTING,
+    # They select, since most methods spread an uneven target the more the longer they train.
+    shared=Settings(select=AUTO_AGREEMENT),
     methods={
         "source-only": Settings(select=None),
         # The helper networks are as narrow as the head.
@@ -201,8 +200,8 @@ FAST = Recipe(
 
 FINETUNE = Recipe(
     # Ours: the stages that follow the fast ones. Clipping lets one rate suit every backbone.
-    shared=_SELECTING
-    | Settings(
+    shared=Settings(
+        select=DEFAULT_SCORE,  # a trained backbone may well know better than `auto`
         augmentation="mild-crop",
         steps=500,
         batch_size=24,

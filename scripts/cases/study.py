@@ -39,6 +39,7 @@ from keras_vda.training.runner import Runner
 from keras_vda_launcher.locations import cache_folder
 from keras_vda_launcher.settings import Settings
 
+SIDES = ("source", "target")
 FITTING_SEEDS = (100, 101)  # so that the draws which are fitted to are not those that are measured
 
 
@@ -153,22 +154,30 @@ class Study:
     def listings(self, case: Case, seed: int) -> tuple[Listing, Listing]:
         return case.listings(self.data_dir, self.per_class, seed)
 
-    def fit(self, case: Case, seed: int, shares: Any = None, **sides: Listing) -> Fitted:
-        task, runner = self.prepare(case, seed, shares, **sides)
-        return Fitted(task, runner, train_auto(runner, self.calibration(case.collection)))
+    def manifests(self, case: Case, seed: int) -> Config:
+        """Its `source` and `target`, until those of another are written."""
+        return self._written(dict(zip(SIDES, self.listings(case, seed), strict=True)))
 
-    def prepare(
-        self, case: Case, seed: int, shares: Any = None, **sides: Listing
-    ) -> tuple[Task, Runner]:
-        """`sides` may be another `target` than the case's, and `target_labels`."""
-        sides = dict(zip(("source", "target"), self.listings(case, seed), strict=True)) | sides
+    def _written(self, sides: dict[str, Listing]) -> dict[str, Path]:
         files = {name: Path(self._scratch.name, f"{name}.csv") for name in sides}
         for name, listing in sides.items():
             write_csv(files[name], [("path", "label"), *listing])
+        return files
+
+    def fit(self, case: Case, seed: int, shares: Any = None, **sides: Listing) -> Fitted:
+        task, runner = self.prepare(case, seed, shares, method=AUTO, **sides)
+        return Fitted(task, runner, train_auto(runner, self.calibration(case.collection)))
+
+    def prepare(
+        self, case: Case, seed: int, shares: Any = None, *, method: str = AUTO, **sides: Listing
+    ) -> tuple[Task, Runner]:
+        """`sides` may be another `target` than the case's, and `target_labels`."""
+        sides = dict(zip(SIDES, self.listings(case, seed), strict=True)) | sides
+        files = self._written(sides)
         # As with --task, only an open split of Office-31 may be answered with (unknown).
         closed_set = case.collection == OFFICE and case.mix in ("closed", "partial")
         settings = Settings(**files, backbone=self.name, recipe=self.recipe, seed=seed)
-        settings = settings.changed(closed_set=closed_set, target_shares=shares)
+        settings = settings.changed(method=method, closed_set=closed_set, target_shares=shares)
         experiment = Experiment(settings, Progress())
         experiment.backbone, experiment.features = self.backbone, self.store
         if self._latest and self._latest[0] == sides:

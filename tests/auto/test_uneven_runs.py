@@ -37,6 +37,13 @@ def test_real_tiles_that_are_mostly_intact_and_then_out_of_focus(data_dir, tmp_p
     low, high = metrics["auto"]["class_share_intervals"]["intact"]
     assert 0.3 < low <= intact <= high
 
+    named = usual | {"method": "mcc", "backbone": QUICK, "steps": 600}
+    kept, last = (
+        vda.train(source, target, out=tmp_path / name, **named, **own).metrics
+        for name, own in (("kept", {}), ("last", {"select": None}))
+    )
+    assert kept["target_accuracy"] >= kept["source_only_accuracy"] - 2 > last["target_accuracy"]
+
     (blurred := tmp_path / "blurred").mkdir()
     for number, file in enumerate(files[::3]):
         image = Image.open(file).resize((224, 224)).filter(ImageFilter.GaussianBlur(30))

@@ -7,13 +7,15 @@ import pytest
 from sklearn.preprocessing import normalize
 
 import keras_vda as vda
-from keras_vda.data.cache.features import weights_digest
+from keras_vda.backends import backend
+from keras_vda.data.cache.features import FeatureCache, weights_digest
 from keras_vda.data.cache.texts import embed_classes
 from keras_vda.data.images.views import load_pixels
+from keras_vda.data.labels.domains import checked, read_domain
 from keras_vda.networks import load_backbone
-from keras_vda.networks.backbones import feature_widths
+from keras_vda.networks.backbones import FULL, feature_widths
 from keras_vda.networks.positions import resample_table
-from tests.samples import assert_same_weights, tiny_backbone
+from tests.samples import assert_same_weights, tiny_backbone, write_domain
 
 
 def tiny_dino():
@@ -127,3 +129,19 @@ def test_joined_backbones_give_their_features_side_by_side():
     for part, name in zip(parts[::2], ("resnet18", "dinov2-small"), strict=True):
         alone = load_backbone(name, 42).predict_on_batch(pixels(42))
         np.testing.assert_allclose(normalize(part), normalize(alone), atol=1e-5)
+
+
+@pytest.mark.skipif(not backend.images_in_bfloat16, reason="this backend stays in float32")
+def test_bfloat16_products_are_close_and_leave_the_backbone_exact(tmp_path, monkeypatch):
+    monkeypatch.setattr("keras_vda.data.cache.features.has_bfloat16_products", lambda: True)
+    backbone, domain = load_backbone(FULL, 32), checked(read_domain(write_domain(tmp_path / "a")))
+    paths, digests, found = domain.paths[:9], domain.digests[:9], {}
+    for exact in (False, True):  # the second would find the first's rows or trace, if it could
+        cache = FeatureCache(tmp_path, backbone, 32, "square", exact)
+        cache.fill(paths, digests)
+        found[exact] = cache.read(digests)
+    errors = np.linalg.norm(found[False] - found[True], axis=1) / np.linalg.norm(
+        found[True], axis=1
+    )
+    assert 1e-3 < errors.min() <= errors.max() < 0.05
+    assert not FeatureCache(tmp_path, load_backbone(tiny_backbone()), 16, "square").rounds

@@ -26,7 +26,15 @@ from keras_vda_launcher.configs import read_settings
 from keras_vda_launcher.settings import SearchSettings, StageSettings
 from keras_vda_launcher.spaces import Range, Space
 from tests.cli.test_cli import flags
-from tests.samples import COLORS, StopAt, assert_same_weights, blob_pairs, mlp, read_csv
+from tests.samples import (
+    COLORS,
+    StopAt,
+    assert_same_weights,
+    blob_pairs,
+    mlp,
+    read_csv,
+    write_domain,
+)
 
 once = pytest.mark.once
 SCRIPT = Path(__file__).parents[2] / "tuning" / "search.py"
@@ -173,10 +181,11 @@ def test_train_reproduces_the_winner_and_the_baseline_is_trained_once(tune, tmp_
     search = tune(method="fixbi", objective="entropy", space=space, trials=2)
     assert sorted(fitted) == ["fixbi", "fixbi", "mcc", "source-only"]
     rows = read_csv(search.directory.table)
-    assert [row["trial"] for row in rows] == ["source-only", "1", "2"]
+    assert [row["trial"] for row in rows] == ["source-only", "1", "2", "starting model", "auto"]
+    assert all(row[ACCURACY_COLUMN] and not row["source_ratio"] for row in rows[3:])
     assert (rows[1]["source_ratio"], rows[1]["learning_rate"]) == ("0.7", "0.003")
     assert search.best["score"] == float(rows[1]["entropy"])  # no trial is clearly better
-    assert search.best["score"] + 0.01 > max(float(row["entropy"]) for row in rows)
+    assert search.best["score"] + 0.01 > max(float(row["entropy"]) for row in rows[:3])
 
     again = vda.train(
         **json.loads(search.directory.best_config.read_text()), out=tmp_path / "again"
@@ -213,8 +222,8 @@ def test_a_search_resumes_grows_and_refuses_changes(tune, studio):
         tune(trials=1, progress=StopAt("mcc", 4), **settings)
     first = tune(trials=1, **settings).trials
     grown = tune(trials=2, **settings)
-    assert [row["seconds"] for row in grown.trials[:2]] == [row["seconds"] for row in first]
-    assert len(grown.trials) == 3 and grown.best["score"] == grown.best["ensv"]
+    assert [row["seconds"] for row in grown.trials[:2]] == [row["seconds"] for row in first[:2]]
+    assert len(grown.trials) == 4 and grown.best["score"] == grown.best["ensv"]
     for change, message in [
         ({"objective": "snd"}, "objective: 'ensv' there, 'snd' now"),
         ({"space": {"weight": [1, 2]}}, r"space\.weight"),
@@ -228,7 +237,7 @@ def test_a_search_resumes_grows_and_refuses_changes(tune, studio):
 def test_bad_trials_lose_to_source_only(tune):
     space = {"learning_rate": [1e12], "weight": None, "temperature": [2.5, 3]}
     search = tune(space=space, tuner="grid", trials=2, objective="source_accuracy")
-    assert [row["status"] for row in search.trials] == ["completed", "completed", "failed"]
+    assert [row["status"] for row in search.trials[:3]] == ["completed", "completed", "failed"]
     assert search.best["trial"] == search.run.config["method"] == "source-only"  # it wins ties
     assert "the loss was not finite" in search.directory.report.read_text("utf-8")
 
@@ -301,8 +310,8 @@ def test_two_workers_finish_a_search_when_one_is_killed(studio, tmp_path, monkey
         printed = chief.communicate(timeout=300)[0]
     assert chief.returncode == 0 and "A worker ended with status -9" in printed, printed
     rows = read_csv(out / "trials.csv")
-    assert [row["status"] for row in rows] == ["completed"] * 6
-    assert {row["weight"] for row in rows[1:]} <= {"0.5", "1.0"}
+    assert [row["status"] for row in rows] == ["completed"] * 7
+    assert {row["weight"] for row in rows[1:6]} <= {"0.5", "1.0"}
     assert isinstance(keras.saving.load_model(out / "best" / "model.keras"), keras.Model)
 
 
@@ -331,6 +340,21 @@ def test_a_trial_that_the_others_contradict_does_not_displace_the_defaults():
     directory = SimpleNamespace(predictions=lambda each: np.eye(2)[classes[id(each)]])
     assert choose(candidates, "dev", directory) is candidates[3]
     assert choose(candidates[:3], "dev", directory) is candidates[1]
+    for each in candidates:  # unless `auto` is on its side
+        each.scores["auto_agreement"] = each.scores["dev"]
+    assert choose(candidates, "auto_agreement", directory) is candidates[2]
+
+
+@once
+def test_the_default_objective_is_the_agreement_with_autos_labels(tune, studio, tmp_path):
+    between = {"yellow": (150, 150, 60), "grey": (110, 110, 110), "purple": (150, 60, 150)}
+    target = write_domain(tmp_path / "mixed", seed=1, colors=COLORS | between)
+    search, same_images = tune(target=target, trials=1, source_val=0), studio | {"target": target}
+    auto = vda.train(**same_images | {"method": "auto"}, closed_set=True, out=tmp_path / "auto")
+    same = (search.run.predictions.label == auto.predictions.label).mean()
+    assert search.objective == "auto_agreement" and 0 < same < 1
+    assert search.best["score"] == pytest.approx(same)
+    assert search.trials[-1][ACCURACY_COLUMN] == auto.metrics["target_accuracy"]
 
 
 @pytest.mark.once

@@ -159,7 +159,8 @@ def test_a_collapsed_or_non_finite_model_never_wins(kind):
             return Observation(chosen, chosen)
 
         even = np.full(9, 1 / 9)
-        return Evidence(observe, table, lambda: labels[:, None], table, table, even).scores()
+        known = table, table, even, 128, labels
+        return Evidence(observe, table, lambda: labels[:, None], *known).scores()
 
     assert list(scores(poor)) == list(SCORES) and np.isfinite(list(scores(poor).values())).all()
     assert set(scores(bad).values()) == {-np.inf}
@@ -183,7 +184,11 @@ def test_keras_callbacks_monitor_the_scores(name, tmp_path):
     model, twin = small_method(name, network), small_method(name, keras.models.clone_model(network))
     for each in twin.networks:
         each.set_weights(network.get_weights())
-    scores = LabelFreeScores(pairs, SCORES, source_val=blobs(30, seed=3))
+    with pytest.raises(vda.InputError, match="auto_agreement is for"):
+        LabelFreeScores(pairs, "auto_agreement")
+    scores = LabelFreeScores(
+        pairs, SCORES.keys() - {"auto_agreement"}, source_val=blobs(30, seed=3)
+    )
     file = tmp_path / "best.keras"
     save = keras.callbacks.ModelCheckpoint(file, "mixval", save_best_only=True, mode="max")
     stop = keras.callbacks.EarlyStopping("class_ami", min_delta=9, patience=3, mode="max")

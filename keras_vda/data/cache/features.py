@@ -185,7 +185,7 @@ def weights_digest(model: keras.Model) -> str:
     for weight in model.weights:
         # KerasHub makes this one int64 on TensorFlow alone.
         dtype = "int32" if weight.path.endswith("siglip_embedding/position_ids") else None
-        digest.update(np.ascontiguousarray(weight.numpy(), dtype).view("uint8"))
+        digest.update(np.ascontiguousarray(weight.numpy(), dtype).view("uint8").data)
     return digest.hexdigest()
 
 
