@@ -217,7 +217,7 @@ class StageSettings(Group, frozen=True, extra="allow"):
     select: Annotated[
         str | None,
         About(
-            "Keep the checkpoint with the best label-free score, such as neighbor_agreement.",
+            "Keep the checkpoint with the best label-free score, such as auto_agreement.",
             "SCORE",
         ),
     ] = None

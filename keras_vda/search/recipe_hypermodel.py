@@ -41,6 +41,7 @@ class RecipeHyperModel(LabelFreeHyperModel):
 
     def __init__(self, runner: Runner, space: Space, objective: str) -> None:
         self.runner, self.plan, self.predictor = runner, runner.plan, runner.predictor
+        self.trials_per_release = 10 if self.plan.frozen else 1  # heads take little
         super().__init__(space, StageSettings(**self.plan.stages[-1].config()), objective)
 
     def changes(self, hp: keras_tuner.HyperParameters) -> StageSettings:

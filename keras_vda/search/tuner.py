@@ -32,6 +32,8 @@ class LabelFreeHyperModel(keras_tuner.HyperModel):
         objective: The score that steers the search.
     """
 
+    trials_per_release = 1  # of memory, after which everything is compiled again
+
     def __init__(self, space: Space, defaults: StageSettings, objective: str) -> None:
         super().__init__()
         self.space, self.defaults = space, defaults.only(*space)
@@ -109,7 +111,8 @@ class Tuner(keras_tuner.engine.base_tuner.BaseTuner):
     def on_trial_end(self, trial: Trial) -> None:
         self._was_idle = False
         super().on_trial_end(trial)
-        release_memory()
+        if int(trial.trial_id) % self.hypermodel.trials_per_release == 0:
+            release_memory()
 
     def save(self) -> None:
         """The oracle saves itself at every change, and there is no other state."""

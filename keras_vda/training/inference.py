@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cached_property
 from itertools import groupby
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -24,6 +25,12 @@ HEAD_BATCH_SIZE = 4096
 HEAD_BATCH_STEP = 1024
 
 
+class Tables(NamedTuple):
+    target: ArrayTable | FileTable
+    source: ArrayTable | FileTable | None = None
+    held_out: ArrayTable | FileTable | None = None
+
+
 class Predictor:
     """`fit_auto` gives `auto`'s model when it is first needed, to judge other models by."""
 
@@ -34,6 +41,7 @@ class Predictor:
         fit_auto: Callable[["Predictor"], Trained | None] = lambda _: None,
     ) -> None:
         self.extractor, self.data, self._fit_auto = extractor, data, fit_auto
+        self._tables: dict[keras.Model | None, Tables] = {}
 
     def on(self, data: TrainingData | None) -> "Predictor":
         return self if data is None else Predictor(self.extractor, data, lambda _: self.auto)
@@ -67,19 +75,6 @@ class Predictor:
 
     def evidence(self, trained: Trained) -> Evidence:
         """Its inputs are those that the stage trained on: cached features, or else pixels."""
-        data, plan, backbone = self.data, self.extractor.plan, trained.members[0].backbone
-
-        def table(
-            images: Images, labels: Array | None = None, limit: int = MAX_ROWS
-        ) -> ArrayTable | FileTable:
-            """Only the rows that the scores would take."""
-            rows = evenly_spaced(len(images), limit)
-            images, labels = images.take(rows), None if labels is None else labels[rows]
-            if trained.frozen:
-                return ArrayTable(
-                    self.extractor.filled(backbone, images).read(images.digests), labels
-                )
-            return FileTable(images.paths, labels, plan.image_size, plan.view)
 
         def observe(batch: Array) -> Observation:
             by_head = {
@@ -91,23 +86,32 @@ class Predictor:
             each = [by_head[head] for _, head in trained.members]
             return Observation(np.mean([one.probabilities for one in each], 0), each[0].features)
 
-        source = held_out = None
-        if data.held_out:
-            source = table(data.source, limit=MAX_DISCRIMINATED_ROWS)
-            held_out = table(data.held_out, data.held_out_labels)
-        batch_size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
-        target = table(data.target)
+        backbone = trained.members[0].backbone if trained.frozen else None
+        if backbone not in self._tables:  # each checkpoint and each trial reads the same rows
+            self._tables[backbone] = self._read_tables(backbone)
+        target, source, held_out = self._tables[backbone]
+        size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
         labels = self._by_auto.argmax(axis=1) if self.auto and self.auto is not trained else None
-        return Evidence(
-            observe,
-            target,
-            lambda: self._neighbors,
-            source,
-            held_out,
-            self.shares,
-            batch_size,
-            labels,
-        )
+        known = source, held_out, self.shares, size, labels
+        return Evidence(observe, target, lambda: self._neighbors, *known)
+
+    def _read_tables(self, backbone: keras.Model | None) -> Tables:
+        """The rows that the scores take: that frozen backbone's features, or else pixels."""
+        data, plan = self.data, self.extractor.plan
+
+        def table(
+            images: Images, labels: Array | None = None, limit: int = MAX_ROWS
+        ) -> ArrayTable | FileTable:
+            rows = evenly_spaced(len(images), limit)
+            images, labels = images.take(rows), None if labels is None else labels[rows]
+            if backbone is None:
+                return FileTable(images.paths, labels, plan.image_size, plan.view)
+            return ArrayTable(self.extractor.filled(backbone, images).read(images.digests), labels)
+
+        if not data.held_out:
+            return Tables(table(data.target))
+        source = table(data.source, limit=MAX_DISCRIMINATED_ROWS)
+        return Tables(table(data.target), source, table(data.held_out, data.held_out_labels))
 
     @property
     def _scored(self) -> Images:
