@@ -62,7 +62,8 @@ def test_real_photos_with_foreign_ones_among_them(data_dir, tmp_path):
     assert [run.class_names[i] for i in probabilities.argmax(1)] == [r["label"] for r in rows]
     assert rows[-1]["label"] == "(unknown)"
     confidences = [float(row["confidence"]) for row in rows]
-    np.testing.assert_allclose(probabilities.max(axis=1), confidences, atol=1e-4)
+    rounding = 0.02 if run.config["machine"]["bfloat16_products"] else 1e-4
+    np.testing.assert_allclose(probabilities.max(axis=1), confidences, atol=rounding)
 
 
 def test_the_default_run_finds_the_missing_class_ships_and_resumes(train, tmp_path):

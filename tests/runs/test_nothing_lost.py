@@ -295,7 +295,8 @@ def test_the_old_search_is_whole_until_the_new_one_is(train):
     assert search.run.path == Path("run/best") and vda.load_run("run").config["seed"] == 1
     assert Path("run/best/served.onnx").read_text() == "mine"
     assert not Path("run/candidates/2.json").exists() and not Path("run/.replacement").exists()
-    assert len(train(vda.tune, trials=2, seed=1).trials) == 3
+    names = [row["trial"] for row in train(vda.tune, trials=2, seed=1).trials]
+    assert names == ["source-only", "1", "2", "auto"]
 
 
 @once
