@@ -10,8 +10,8 @@ from speed.torch_input import in_order
 
 if __name__ == "__main__":
     networks = [
-        Dinov2Model.from_pretrained("facebook/dinov2-small"),
-        SiglipVisionModel.from_pretrained("google/siglip2-base-patch16-224"),
+        Dinov2Model.from_pretrained("facebook/dinov2-small", use_kernels=False),
+        SiglipVisionModel.from_pretrained("google/siglip2-base-patch16-224", use_kernels=False),
     ]
     with torch.inference_mode():
         for pixels, _ in in_order(sorted(Path(sys.argv[1]).glob("*/class*/*.jpg")), 16):
