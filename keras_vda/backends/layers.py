@@ -44,7 +44,7 @@ def known_layers(network: keras.Layer, kind: Any) -> list[keras.Layer]:
 
 @contextmanager
 def bfloat16_products(network: keras.Layer) -> Iterator[None]:
-    """For one pass, in its dense layers. The residual sums stay float32, which halves the error."""
+    """For one pass, in its dense layers. The residual sums stay float32, which is more exact."""
     dense = known_layers(network, (keras.layers.Dense, keras.layers.EinsumDense))
     usual = {layer: layer.dtype_policy for layer in dense}
     for layer in dense:

@@ -65,10 +65,8 @@ class Grid:
     """
 
     def __init__(self, settings: Settings, progress: Progress) -> None:
-        self.out, self.score = (
-            study_folder(settings),
-            settings.select and score_name(settings.select),
-        )
+        self.out = study_folder(settings)
+        self.score = settings.select and score_name(settings.select)
         self.settings, self.progress = settings.without("select"), progress
         self._latest: Experiment | None = None
 
