@@ -11,6 +11,7 @@ from keras_vda.common import Config
 from keras_vda.search.directory import ACCURACY_COLUMN
 from keras_vda.search.results import ENSV
 from keras_vda.selection import DEFAULT_SCORE, SCORES
+from keras_vda.training.plan import AUTO
 from keras_vda.verdict import TELLING_DIFFERENCE
 from keras_vda_launcher.configs import read_space
 
@@ -31,6 +32,7 @@ def main(trials: int, first_seed: int, out: Path) -> None:
                 partial=partial,
                 method="mcc",
                 recipe="fast",
+                select=None,
                 tuner="random",
                 trials=trials,
                 space=read_space(WIDE),
@@ -39,7 +41,9 @@ def main(trials: int, first_seed: int, out: Path) -> None:
                 progress=vda.Progress(),
             )
             assert search is not None
-            searches.append([row for row in search.trials if row["status"] != "failed"])
+            searches.append(
+                [r for r in search.trials if r["status"] != "failed" and r["trial"] != AUTO]
+            )
         print(f"\n{'Partial' if partial else 'Full'} tasks\n")
         summarize(searches)
 

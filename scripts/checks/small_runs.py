@@ -40,7 +40,9 @@ def search(findings: Findings) -> None:
     """Two workers and their chief share the device."""
     found = tune(**_settings(findings.folder), method="mcc", trials=TRIALS, workers=2)
     statuses = [row["status"] for row in found.trials] if found else []
-    findings.expect("source-only and trials", statuses, statuses == ["completed"] * (1 + TRIALS))
+    findings.expect(
+        "the trials and their peers", statuses, statuses == ["completed"] * (2 + TRIALS)
+    )
     logs = list(findings.folder.glob("out/**/worker*.log"))
     died = [log.name for log in logs if b"Traceback" in log.read_bytes()]
     findings.expect("workers that crashed", died, len(logs) == 2 and not died)
