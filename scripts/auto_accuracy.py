@@ -35,7 +35,7 @@ LABELS = 20
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--out", default="runs/auto", type=click.Path(path_type=Path))
 @click.option("--backbone", default=FULL)
-@click.option("--recipe", default="fast", type=click.Choice(["fast", "finetune"]))
+@click.option("--recipe", type=click.Choice(["finetune"]))
 @click.option("--only", multiple=True, help="Only the cases with these words in their names.")
 @click.option("--per-class", type=int, help="At most so many images a class, in the large domains.")
 @click.option("--seeds", default=3)
@@ -47,7 +47,7 @@ def main(
     data_dir: Path,
     out: Path,
     backbone: str,
-    recipe: str,
+    recipe: str | None,
     only: tuple[str, ...],
     per_class: int | None,
     seeds: int,
@@ -56,7 +56,7 @@ def main(
     as_shipped: bool,
     fit: bool,
 ) -> None:
-    study = Study(data_dir, out, backbone, per_class, as_shipped, recipe)
+    study = Study(data_dir, out, backbone, per_class, as_shipped, recipe=recipe)
     if fit:
         fitted = {backbone: calibrate(study.records)._asdict()}
         write_json(Path(str(FITTED)), json.loads(FITTED.read_bytes()) | fitted)

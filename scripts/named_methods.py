@@ -4,6 +4,7 @@ The cases and --data-dir are those of auto_accuracy.py.
 """
 
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -15,9 +16,17 @@ import keras_vda as vda
 from keras_vda.common import Config
 from keras_vda.data.tasks import images_of
 from keras_vda.search.directory import ACCURACY_COLUMN
-from keras_vda.training.plan import AUTO, REFERENCE
+from keras_vda.training.ensemble import Trained
+from keras_vda.training.inference import Predictor
+from keras_vda.training.plan import AUTO, REFERENCE, Stage
 
 METHODS = {REFERENCE: "Source-only", "mcc": "MCC", "fixbi": "FixBi", AUTO: "`auto`"}
+# The best is that by the target's labels, as the papers' code reports it.
+CHECKPOINTS = {
+    f"{name} {which}": f"{METHODS[name]}: {which}"
+    for name in ("mcc", "fixbi")
+    for which in ("last", "best")
+}
 SEARCH = {"defaults": "The defaults", "chosen": "Chosen", "best": "Best trial", AUTO: "`auto`"}
 
 
@@ -25,7 +34,9 @@ SEARCH = {"defaults": "The defaults", "chosen": "Chosen", "best": "Best trial", 
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--out", default="runs/named", type=click.Path(path_type=Path))
 @click.option("--backbone", default="dinov2-small")
-@click.option("--recipe", default="fast", type=click.Choice(["fast", "finetune"]))
+@click.option("--recipe", type=click.Choice(["finetune"]))
+@click.option("--image-size", type=int)
+@click.option("--precision")
 @click.option("--only", multiple=True, help="Only the cases with these words in their names.")
 @click.option("--seeds", default=3)
 @click.option("--table", "tables", multiple=True, type=click.Choice(list(TABLES)))
@@ -34,13 +45,13 @@ def main(
     data_dir: Path,
     out: Path,
     backbone: str,
-    recipe: str,
     only: tuple[str, ...],
     seeds: int,
     tables: tuple[str, ...],
     searched: tuple[str, ...],
+    **settings: Any,
 ) -> None:
-    study = Study(data_dir, out, backbone, None, recipe=recipe)
+    study = Study(data_dir, out, backbone, None, **settings)
     for title in tables or ["closed", "natural"]:
         cases = [case for case in TABLES[title] if not only or any(w in case.name for w in only)]
         runs = [(case, seed) for case in cases for seed in range(seeds)]
@@ -48,28 +59,35 @@ def main(
             rows = [study.row(search, *each, method) for each in runs]
             print_table(f"{title}: search of {method}", rows, SEARCH)
         if not searched:
-            print_table(title, [study.row(accuracies, *each) for each in runs], METHODS)
+            rows = [study.row(accuracies, *each) for each in runs]
+            print_table(title, rows, METHODS | CHECKPOINTS)
 
 
 def accuracies(study: Study, case: Case, seed: int) -> Config:
     """Like the others, `auto` gets no class names and takes the target for a closed set."""
     task, runner = study.prepare(case, seed, method="fixbi")
-    images, truth, row = images_of(task.targets), task.labels(task.targets), {}
-    for name in METHODS:
-        trained = runner.predictor.auto if name == AUTO else runner.train(name)
+    images, truth = images_of(task.targets), task.labels(task.targets)
+    row: Config = {}
+
+    def accuracy(trained: Trained | None) -> float:
         assert trained
-        row[name] = 100 * np.mean(
-            runner.predictor.probabilities(trained, images).argmax(1) == truth
-        )
+        return 100 * np.mean(runner.predictor.probabilities(trained, images).argmax(1) == truth)
+
+    def watch(stage: Stage, predictor: Predictor, trained: Trained, step: int) -> None:
+        row[f"{stage.name} last"] = last = accuracy(trained)
+        row[f"{stage.name} best"] = max(last, row.get(f"{stage.name} best", 0))
+
+    runner.watch = watch
+    for name in METHODS:
+        row[name] = accuracy(runner.predictor.auto if name == AUTO else runner.train(name))
     return row
 
 
 def search(study: Study, case: Case, seed: int, method: str) -> Config:
     found = vda.tune(
         **study.manifests(case, seed),
+        **study.settings,
         method=method,
-        backbone=study.name,
-        recipe=study.recipe,
         seed=seed,
         out=study.out / "searches" / f"{case.name} {seed} {method}",
         progress=vda.Progress(),

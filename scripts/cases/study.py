@@ -100,6 +100,7 @@ class Study:
 
     Args:
         as_shipped: Use `calibration.json`, not numbers that are fitted to the other collections.
+        settings: Of every run, such as `recipe`.
     """
 
     def __init__(
@@ -109,13 +110,17 @@ class Study:
         backbone: str,
         per_class: int | None,
         as_shipped: bool = False,
-        recipe: str = "fast",
+        **settings: Any,
     ) -> None:
         self.data_dir, self.name, self.per_class = data_dir.resolve(), backbone, per_class
         self.out = out / f"{backbone}-{per_class or 'all'}{'-shipped' * as_shipped}"
-        self.out /= "" if recipe == "fast" else recipe
-        self.as_shipped, self.recipe = as_shipped, recipe
-        self.backbone = load_backbone(backbone)
+        given = {key: value for key, value in settings.items() if value}
+        self.out /= "-".join(map(str, given.values()))
+        self.as_shipped, self.settings = (
+            as_shipped,
+            {"backbone": backbone, "recipe": "fast"} | given,
+        )
+        self.backbone = load_backbone(backbone, given.get("image_size", 224))
         self.store = FeatureStore(cache_folder(None) / "features")
         self.calibration, self._old_run = cache(self._calibration), cache(self._train_old_run)
         self._features: dict[Path, Array] = {}
@@ -176,7 +181,7 @@ class Study:
         files = self._written(sides)
         # As with --task, only an open split of Office-31 may be answered with (unknown).
         closed_set = case.collection == OFFICE and case.mix in ("closed", "partial")
-        settings = Settings(**files, backbone=self.name, recipe=self.recipe, seed=seed)
+        settings = Settings(**files, **self.settings, seed=seed)
         settings = settings.changed(method=method, closed_set=closed_set, target_shares=shares)
         experiment = Experiment(settings, Progress())
         experiment.backbone, experiment.features = self.backbone, self.store
