@@ -6,7 +6,6 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import softmax
-from sklearn.preprocessing import normalize
 
 from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.auto.shares import concentration
@@ -101,12 +100,12 @@ def evidence(labeller: Labeller, labelling: Labelling, foreign_chances: Array, g
     by_source = _log_odds(softmax(labeller.logits / labeller.noise, axis=1)[rows, labels])
 
     # Ruined images fall into one class too. Unlike a real one, they vary less than a source class
-    # does, the few others lie in no class's direction, and none resembles the source as it should.
-    centered, centers = labeller.votes.rows, normalize(problem.centers - shares @ problem.centers)
+    # does, none resembles the source as it should, and that class needs a large offset.
     if_one_class = [
-        np.log(problem.target.var(axis=0).sum() / labeller.mixture.within + 1e-2) / 2,
-        np.einsum("nd,nd->n", centered, centers[labels])[among].mean(),
+        np.log(problem.target.var(axis=0).sum() / problem.within + 1e-4) / 2,
         np.log1p(max(np.trace(problem.centers @ labeller.weights), 0) / classes / labeller.noise),
+        labeller.mixture.last.offset_prior(among, np.eye(classes)[labels]) / (classes - 1),
+        1,
     ]
     overall = [by_mixture[among].mean(), labeller.kappa * by_source[among].mean()]
     overall += [np.log1p(given / classes), 1]

@@ -9,13 +9,14 @@ from keras_vda.auto.candidates import CANDIDATES
 from keras_vda.auto.candidates.probe import LOGIT_SCALE, optimism
 from keras_vda.auto.problem import Problem, class_means
 from keras_vda.auto.self_training import LeaveOneOut, self_train
-from keras_vda.auto.shares import Mixture, Posterior
+from keras_vda.auto.shares import Logits, Mixture, Posterior
 from keras_vda.auto.unknown import novelty, voted
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares
 
 # Labels are too risky if the hypotheses under which they lose so much have so much weight.
-LOSS, RISK = 0.05, 0.25
+LOSS, RISK = 0.02, 0.25
+LONGEST_STEP = 0.85  # towards the self-trained logits, which alone lose more of the rare classes
 NO_ROWS = np.empty(0, int)
 
 
@@ -60,7 +61,7 @@ class Labeller:
         self.noise = max(float(residuals.std()), 0.1)
         right = class_means(held_out.argmax(axis=1) == problem.labels, problem.labels)
         self.kappa = max(float(right.sum() - 1) / (len(right) - 1), 0)
-        self.mixture = Mixture(problem, held_out, self.logits)
+        self.mixture = Mixture(problem, Logits(problem, self.weights, held_out), self.unadapted)
         self.votes = LeaveOneOut(problem.target)
 
     @cached_property
@@ -109,9 +110,9 @@ class Labeller:
         # As far from the unadapted model as is safe.
         known = posterior._replace(memberships=posterior.memberships[:, ~foreign])
         before = known.accuracies(self.unadapted[~foreign].argmax(axis=1))
-        for step in np.linspace(1, 0, 21):
+        for step in np.linspace(LONGEST_STEP, 0, 18):
             blend = step * logits + (1 - step) * self.unadapted
             losses = before - known.accuracies(blend[~foreign].argmax(axis=1))
             if posterior.weights @ (losses > LOSS) <= RISK:
                 break
-        return Labelling(blend, aligned, foreign, posterior, bool(step < 1))
+        return Labelling(blend, aligned, foreign, posterior, bool(step < LONGEST_STEP))

@@ -83,6 +83,17 @@ class Problem(NamedTuple):
     def num_classes(self) -> int:
         return len(self.centers)
 
+    @property
+    def within(self) -> float:
+        """The variance of the source's features within a class."""
+        return ((self.source - self.centers[self.labels]) ** 2).sum(axis=1).mean() + 1e-6
+
+    def last_block(self) -> Self:
+        """With the last backbone's features alone, at the spread that all had together."""
+        last, factor = self.scaling.blocks[-1], len(self.scaling.blocks) ** 0.5
+        source, target = factor * self.source[:, last], factor * self.target[:, last]
+        return self._replace(source=source, target=target, centers=factor * self.centers[:, last])
+
 
 def class_means(rows: Array, labels: Array) -> Array:
     return np.stack([rows[labels == each].mean(axis=0) for each in range(labels.max() + 1)])

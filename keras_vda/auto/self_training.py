@@ -8,9 +8,9 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto.candidates.probe import LOGIT_SCALE
 from keras_vda.common import Array
 
-# The most that an empty class is favoured, as a share of the mean top logit. More helps targets
-# that have the expected shares and harms the others; chosen on the study's cases.
-PULL = 0.6
+# The most that an empty class of an even target is favoured, in logits. More helps targets that
+# have the expected shares and harms the others; chosen on the study's cases.
+PULL = 3.5
 
 
 class LeaveOneOut:
@@ -51,8 +51,8 @@ def self_train(
         given: Some rows, and their true labels.
         rounds: By ten, the labels have all but settled.
     """
-    top, bias = aligned.max(axis=1).mean() - aligned.mean(), np.zeros(len(shares))
-    logits = aligned + np.log(shares)
+    logits, bias = aligned + np.log(shares), np.zeros(len(shares))
+    pull = PULL / np.sqrt(len(shares) * shares + 0.02)  # rare classes are the first to be absorbed
     for _ in range(rounds):
         probabilities = softmax(logits + bias, axis=1)
         if given:
@@ -61,15 +61,15 @@ def self_train(
         logits = aligned + LOGIT_SCALE * votes.predict(probabilities) + np.log(shares + found)
         if centers is not None:
             logits += (found - shares) @ centers
-        # An uneven target needs a firmer hold, since its commonest class leaks into all the others.
-        # But the more the labels gather beyond the shares, the less reason there is to spread them.
-        concentration = len(shares) * shares @ shares
-        pull = PULL * top * concentration / max(1, (found @ found) / (shares @ shares)) ** 2
-        bias = pulled(logits, bias, shares, pull)
+        # The more the labels gather beyond the shares, the less reason there is to spread them.
+        gathering = max(1, (found @ found) / (shares @ shares))
+        bias = pulled(logits, bias, shares, pull / gathering**1.5)
     return logits + bias
 
 
-def pulled(logits: Array, bias: Array, shares: Array, strength: float, steps: int = 5) -> Array:
+def pulled(
+    logits: Array, bias: Array, shares: Array, strength: Array | float, steps: int = 5
+) -> Array:
     """Newton's steps towards a bias of `strength` times the part of its share that each lacks."""
     pull = strength / (shares + 0.02 / len(shares))
     for _ in range(steps):

@@ -9,17 +9,23 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
+from sklearn.metrics import euclidean_distances
 
-from keras_vda.auto.candidates.probe import LOGIT_SCALE
+from keras_vda.auto.candidates.probe import LOGIT_SCALE, optimism, probe
 from keras_vda.auto.problem import Problem, class_means
 from keras_vda.common import Array
+from keras_vda.data.labels.shares import class_shares
 
 # All were chosen on the study's cases, whose results change little with any of them.
-EVEN, AS_IN_SOURCE, ONE_CLASS = 0.35, 0.15, 0.5  # the prior of each kind of hypothesis
+EVEN, AS_IN_SOURCE, ONE_CLASS = 0.6, 0.15, 0.2  # the prior of each kind of hypothesis
+# If only the shares have changed, they are the predicted ones; or a power of those, since errors
+# even them out. These are the powers' priors, and the factor on them for each free share.
+AS_PREDICTED, FREE_SHARE = {1: 0.01, 2: 0.05}, 0.5
+USUAL_SHRINKAGE, ITS_WEIGHT = 0.65, 0.2  # what holds where the classes are too close to tell
 MAJORITY = 0.8  # what the commonest class has to itself, if there is such a class
 # A shift moves whole classes, so a thousand images say no more than so many independent ones.
-INDEPENDENT_IMAGES = 20
-OFFSET_WEIGHT = 2.0
+INDEPENDENT_IMAGES = 22
+OFFSET_WEIGHT = 2.5
 MOST_MAJORITIES = 8  # classes that are tried as the commonest
 # Stated shares are rough, so they are also tried at these powers, with these priors.
 ROUGHNESS = {1.0: 0.8, 0.8: 0.1, 1.6: 0.1}
@@ -48,33 +54,85 @@ class Posterior(NamedTuple):
         return self.memberships[:, np.arange(len(labels)), labels].mean(axis=1)
 
 
-class Mixture:
-    """Works in the space of the logits, whitened halfway by their spread within a class.
-
-    Args:
-        source_logits: As for images that the classifier has not seen.
+class Fit(NamedTuple):
+    """Of a mixture to the target's logits.
 
     Attributes:
-        within: The variance of the source's features within a class.
+        shares: Of the images that each class has drawn.
+        shrinkage: The distances between the classes, against those in the source.
+        variance: Within a class, likewise.
     """
 
-    def __init__(self, problem: Problem, source_logits: Array, target_logits: Array) -> None:
-        labels, self._problem = problem.labels, problem
-        means, weights = class_means(source_logits, labels), 1 / np.bincount(labels)[labels]
-        residuals = source_logits - means[labels]
+    shares: Array
+    shrinkage: float = USUAL_SHRINKAGE
+    variance: float = 1.0
+
+
+class Logits:
+    """One classifier's, whitened halfway by their spread within a source class.
+
+    Args:
+        held_out: Its logits for the source, as if it had not seen each image.
+    """
+
+    def __init__(self, problem: Problem, weights: Array, held_out: Array) -> None:
+        labels, classes = problem.labels, problem.num_classes
+        means = class_means(held_out, labels)
+        residuals = (held_out - means[labels]) / np.sqrt(classes * np.bincount(labels))[
+            labels, None
+        ]
         # Logits add up to zero, so there is one axis fewer than classes.
-        plane = np.linalg.svd(np.eye(len(means)) - 1 / len(means))[0][:, :-1]
-        variances, axes = np.linalg.eigh(
-            plane.T @ (residuals.T * weights) @ residuals @ plane / len(means)
-        )
+        plane = np.linalg.svd(np.eye(classes) - 1 / classes)[0][:, :-1]
+        variances, axes = np.linalg.eigh(plane.T @ residuals.T @ residuals @ plane)
         whitening = plane @ axes / np.sqrt((variances + variances.mean()) / 2 + 1e-3 * LOGIT_SCALE)
-        self._means, self._points = means @ whitening, target_logits @ whitening
-        self._logits = target_logits
+        self._means, self._points = means @ whitening, problem.target @ weights @ whitening
 
         mean, span = problem.target.mean(axis=0), np.linalg.qr(problem.centers[1:].T)[0]
-        self.within = ((problem.source - problem.centers[labels]) ** 2).sum(axis=1).mean() + 1e-6
-        # The offset should be about as large as the shift in the directions that divide no classes.
-        self._shift = ((mean - span @ (mean @ span)) ** 2).sum() / self.within
+        self._shift = ((mean - span @ (mean @ span)) ** 2).sum() / problem.within
+
+    def densities(self, among: Array, fit: Fit) -> Array:
+        """The logarithm of each class's at each image, less a constant."""
+        points = self._points - self._points[among].mean(axis=0)
+        places = fit.shrinkage * (self._means - fit.shares @ self._means)
+        distances = euclidean_distances(points, places, squared=True)
+        return -(distances / fit.variance + points.shape[1] * np.log(fit.variance)) / 2
+
+    def fit(self, among: Array, memberships: Array) -> Fit:
+        points, memberships = self._points[among], memberships[among]
+        points, shares = points - points.mean(axis=0), memberships.mean(axis=0)
+        along = (memberships.T @ points * self._means).sum() / len(points)
+        between = shares @ ((self._means - shares @ self._means) ** 2).sum(axis=1)
+        shrinkage = max((along + ITS_WEIGHT * USUAL_SHRINKAGE) / (between + ITS_WEIGHT), 0.05)
+        rest = (points**2).sum(axis=1).mean() - shrinkage * (2 * along - shrinkage * between)
+        return Fit(shares, shrinkage, max(rest / points.shape[1], 1e-2))
+
+    def offset_prior(self, among: Array, memberships: Array) -> float:
+        """The log density of the offset that these memberships need, less a constant.
+
+        It should be about as large as the shift in the directions that divide no classes.
+        """
+        fit = self.fit(among, memberships)
+        offset = self._points[among].mean(axis=0) - fit.shrinkage * fit.shares @ self._means
+        return -len(offset) / 2 * np.log((offset**2).mean() + self._shift + 1e-2)
+
+
+class Mixture:
+    """Weighs the hypotheses.
+
+    Args:
+        logits: Those that it is fitted to.
+        unadapted: The target's logits without adaptation.
+
+    Attributes:
+        last: Those of a probe on the last backbone alone. A shift moves each backbone's features
+            in its own way, and that one's least, but the target's commonest class moves all alike.
+    """
+
+    def __init__(self, problem: Problem, logits: Logits, unadapted: Array) -> None:
+        self._problem, self._logits, self._unadapted = problem, logits, unadapted
+        last = problem.last_block()
+        weights = probe(last)
+        self.last = Logits(last, weights, last.source @ weights - optimism(last, weights))
 
     def posterior(self, among: Array, rows: Array, labels: Array) -> Posterior:
         """From the flagged images, of which `rows` are known to have `labels`.
@@ -82,38 +140,23 @@ class Mixture:
         A label counts by how well each hypothesis foretells it from the image. That holds however
         the images were chosen, which would not be so if the labels were simply counted.
         """
-        shares, prior = _hypotheses(self._problem, self._logits[among].mean(axis=0), labels)
+        shares, prior = _hypotheses(self._problem, self._unadapted[among], labels)
         fits = (self._fit(among, each) for each in shares)
-        likelihood, memberships, offset = map(np.array, zip(*fits, strict=True))
-        classes = shares.shape[1]
-        foretold = (1 - LABEL_NOISE) * memberships[:, rows, labels] + LABEL_NOISE / classes
-        evidence = (
-            min(among.sum(), INDEPENDENT_IMAGES) * likelihood
-            - OFFSET_WEIGHT * (classes - 1) / 2 * np.log(offset + self._shift + 1e-2)
-            + np.log(foretold).sum(axis=1)
-        )
-        return Posterior(shares, softmax(evidence + np.log(prior)), memberships)
+        evidence, memberships = map(np.array, zip(*fits, strict=True))
+        foretold = (1 - LABEL_NOISE) * memberships[:, rows, labels] + LABEL_NOISE / shares.shape[1]
+        weights = softmax(evidence + np.log(foretold).sum(axis=1) + np.log(prior))
+        return Posterior(shares, weights, memberships)
 
-    def _fit(self, among: Array, shares: Array, rounds: int = 5) -> tuple[Array, ...]:
-        """Expectation maximisation of the shrinkage, the offset and the variance."""
-        means, center = self._means, self._points[among].mean(axis=0)
-        points, width = self._points - center, means.shape[1]
-        products, total = points @ means.T, (points[among] ** 2).sum(axis=1).mean()
-        found, shrinkage, variance = shares, 0.65, 1.0
+    def _fit(self, among: Array, shares: Array, rounds: int = 5) -> tuple[float, Array]:
+        """The log evidence for these shares and the memberships, by expectation maximisation."""
+        fit = Fit(shares)
         for _ in range(rounds):
-            places = shrinkage * (means - found @ means)
-            densities = (points @ places.T - (places**2).sum(axis=1) / 2) / variance
-            densities += np.log(shares)
-            likelihood = logsumexp(densities[among], axis=1).mean()
-            likelihood -= (total / variance + width * np.log(variance)) / 2
-            memberships = softmax(densities, axis=1)
-            found = memberships[among].mean(axis=0)
-            along = (memberships * products)[among].sum(axis=1).mean()
-            between = found @ ((means - found @ means) ** 2).sum(axis=1)
-            shrinkage = max((along + 0.01 * 0.65) / (between + 0.01), 0.05)
-            variance = max((total - shrinkage * (2 * along - shrinkage * between)) / width, 1e-2)
-        offset = ((center - shrinkage * found @ means) ** 2).mean()
-        return likelihood, memberships.astype("float32"), offset
+            joint = self._logits.densities(among, fit) + np.log(shares)
+            memberships = softmax(joint, axis=1)
+            fit = self._logits.fit(among, memberships)
+        likelihood = min(among.sum(), INDEPENDENT_IMAGES) * logsumexp(joint[among], axis=1).mean()
+        priors = [each.offset_prior(among, memberships) for each in (self._logits, self.last)]
+        return likelihood + OFFSET_WEIGHT * sum(priors), memberships.astype("float32")
 
 
 def concentration(shares: Array) -> float:
@@ -121,13 +164,17 @@ def concentration(shares: Array) -> float:
     return float(max(len(shares) * shares @ shares - 1, 0) / (len(shares) - 1))
 
 
-def _hypotheses(problem: Problem, mean_logits: Array, labels: Array) -> tuple[Array, Array]:
+def _hypotheses(problem: Problem, unadapted: Array, labels: Array) -> tuple[Array, Array]:
     """Rows of shares, and the prior of each."""
     classes, stated = problem.num_classes, problem.stated_shares
-    majorities = np.eye(classes)[np.argsort(-mean_logits)[:MOST_MAJORITIES]]
+    majorities = np.eye(classes)[np.argsort(-unadapted.mean(axis=0))[:MOST_MAJORITIES]]
     shares = [np.full(classes, 1 / classes), problem.source_shares]
     shares += list(MAJORITY * majorities + (1 - MAJORITY) / classes)
     prior = [EVEN, AS_IN_SOURCE, *[ONE_CLASS / classes] * len(majorities)]
+    for power, weight in AS_PREDICTED.items():
+        predicted = (class_shares(unadapted) + 0.05 / classes) ** power
+        shares.append(predicted / predicted.sum())
+        prior.append(weight * FREE_SHARE ** min(classes - 1, 1000))  # so that it stays above 0
     if len(labels):  # one more to be weighed, in case that they are a fair sample
         shares.append((np.bincount(labels, minlength=classes) + 2 / classes) / (len(labels) + 2))
         prior.append(AS_IN_SOURCE)

@@ -6,6 +6,7 @@ import pytest
 from keras_vda.auto.decision import decide
 from keras_vda.auto.explanation import explanation
 from keras_vda.auto.few_labels import Given
+from keras_vda.auto.labelling import Labeller
 from keras_vda.auto.problem import Problem
 from tests.auto.features import CALIBRATION, CLASSES, DIRECTIONS, WIDTH, accuracy, draw, shifted
 
@@ -35,6 +36,30 @@ def test_the_commonest_class_is_kept_whichever_way_the_target_has_moved(common, 
     low, high = decision.share_intervals
     assert (low <= counts / 120).all() and (counts / 120 <= high).all()
     assert f"commonest class seems to be {'abcdef'[common]}" in explanation(decision, "abcdef")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_absent_classes_claim_nothing_where_only_the_shares_have_changed(seed):
+    problem, truth = shifted([60, 0, 35, 0, 0, 12], seed, noise=0.2, offset=0)
+    decision = decide(problem, CALIBRATION, closed_set=True)
+    assert accuracy(decision.labels, truth) >= (decision.candidates["probe"] == truth).mean()
+    assert decision.shares[[1, 3, 4]].sum() < 0.03
+
+
+def test_the_last_backbone_tells_a_shift_of_the_first_from_a_common_class():
+    def weight_of_even(first_counts, last_counts, offset):
+        rng, sides = np.random.default_rng(0), []
+        for counts in ([200, 200], [200, 200], first_counts, last_counts):
+            sides.append(draw(counts, rng, 0.5)[0])
+        sides[2] += offset * (DIRECTIONS[0] - DIRECTIONS[1])
+        labels = np.repeat([0, 1], 200)
+        problem = Problem.of(np.hstack(sides[:2]), labels, np.hstack(sides[2:]), [WIDTH] * 2)
+        posterior = Labeller(problem).closed.posterior
+        return posterior.weights[posterior.shares[:, 0] == 0.5].sum()
+
+    # The sum of the logits has moved towards the first class by as much in both.
+    assert weight_of_even([100, 100], [100, 100], 0.8) > 0.5
+    assert weight_of_even([180, 20], [180, 20], 0) < 0.1
 
 
 @pytest.mark.parametrize("counts", [[100, 100], [190, 10]])
