@@ -19,6 +19,7 @@ from keras_vda.search.directory import ACCURACY_COLUMN
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.inference import Predictor
 from keras_vda.training.plan import AUTO, REFERENCE, Stage
+from keras_vda_launcher.settings import Settings
 
 METHODS = {REFERENCE: "Source-only", "mcc": "MCC", "fixbi": "FixBi", AUTO: "`auto`"}
 # The best is that by the target's labels, as the papers' code reports it.
@@ -33,7 +34,7 @@ SEARCH = {"defaults": "The defaults", "chosen": "Chosen", "best": "Best trial", 
 @click.command(help=__doc__)
 @click.option("--data-dir", envvar="KERAS_VDA_DATA", required=True, type=click.Path(path_type=Path))
 @click.option("--out", default="runs/named", type=click.Path(path_type=Path))
-@click.option("--backbone", default="dinov2-small")
+@click.option("--backbone")
 @click.option("--recipe", type=click.Choice(["finetune"]))
 @click.option("--image-size", type=int)
 @click.option("--precision")
@@ -44,19 +45,19 @@ SEARCH = {"defaults": "The defaults", "chosen": "Chosen", "best": "Best trial", 
 def main(
     data_dir: Path,
     out: Path,
-    backbone: str,
+    backbone: str | None,
     only: tuple[str, ...],
     seeds: int,
     tables: tuple[str, ...],
     searched: tuple[str, ...],
     **settings: Any,
 ) -> None:
-    study = Study(data_dir, out, backbone, None, **settings)
+    study = Study(data_dir, out, backbone or Settings().backbone, None, **settings)
     for title in tables or ["closed", "natural"]:
         cases = [case for case in TABLES[title] if not only or any(w in case.name for w in only)]
         runs = [(case, seed) for case in cases for seed in range(seeds)]
         for method in searched:
-            rows = [study.row(search, *each, method) for each in runs]
+            rows = [study.row(search, *each, method, backbone) for each in runs]
             print_table(f"{title}: search of {method}", rows, SEARCH)
         if not searched:
             rows = [study.row(accuracies, *each) for each in runs]
@@ -83,13 +84,17 @@ def accuracies(study: Study, case: Case, seed: int) -> Config:
     return row
 
 
-def search(study: Study, case: Case, seed: int, method: str) -> Config:
+def search(study: Study, case: Case, seed: int, method: str, backbone: str | None) -> Config:
+    """Without a `backbone`, it is judged by `auto` with its default one."""
+    settings = {
+        key: value for key, value in study.settings.items() if backbone or key != "backbone"
+    }
     found = vda.tune(
         **study.manifests(case, seed),
-        **study.settings,
+        **settings,
         method=method,
         seed=seed,
-        out=study.out / "searches" / f"{case.name} {seed} {method}",
+        out=study.out / "searches" / f"{case.name} {seed} {method} {backbone}",
         progress=vda.Progress(),
     )
     assert found

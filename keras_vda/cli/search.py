@@ -20,11 +20,11 @@ def main(settings: SearchSettings) -> None:
     console.note(f"Model: {search.run.path}")
     rivals = {f"Chosen: {title}": best, "The defaults": defaults}
     rivals |= {} if best is unadapted else {"Source-only": unadapted}
-    titles = {START: "The starting model", AUTO: "auto on the same features"}
+    titles = {START: "The starting model", AUTO: AUTO}
     rivals |= {titles[row["trial"]]: row for row in search.trials if row["trial"] in titles}
     for name, row in rivals.items():
         score = row["status"] if row["score"] is None else f"{search.objective} {row['score']:.4f}"
-        score = "which the others were scored by" if score == "completed" else score
+        score = "for comparison" if name == AUTO else score
         truth = row[ACCURACY_COLUMN]
         beside = "" if truth is None else f" (true accuracy {truth:.1f} %, not used for the choice)"
         console.note(f"{name}, {score}{beside}")

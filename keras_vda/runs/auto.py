@@ -95,11 +95,13 @@ def adapt_auto(
 
 
 def closed_auto(predictor: Predictor) -> Trained:
-    """For a run of another method, which knows neither the classes' names nor foreign images."""
+    """For judging another method, which knows no foreign images."""
     data, extractor = predictor.data, predictor.extractor
     rows, plan = source_sample(data.source_labels), extractor.plan.changed(closed_set=True)
     labels, target, backbone = data.source_labels[rows], data.examined, extractor.pretrained
-    estimator = _estimator(plan, data, np.unique(labels), Embeddings(feature_widths(backbone)))
+    taught = np.unique(labels)
+    names = _by_class(taught, class_embeddings(predictor, taught))
+    estimator = _estimator(plan, data, taught, Embeddings(feature_widths(backbone), names=names))
     features = extractor.pretrained_features(data.source.take(rows) + target)
     given = _given(data, target, len(rows))
     estimator.fit(features, np.r_[labels, np.full(len(target), -1)], None, given)

@@ -71,7 +71,7 @@ class Experiment:
             settings.method == AUTO and IMAGE_TEXT in named_parts(self.draft.backbone)
         ):
             self._warnings.append(
-                f"--descriptions has no effect: only auto with {IMAGE_TEXT} reads it."
+                f"--descriptions is only for auto with {IMAGE_TEXT}. No other model learns it."
             )
         if not self.draft.stages and (
             idle := sorted(settings.given & StageSettings.about().keys())
@@ -106,8 +106,8 @@ class Experiment:
             raise InputError("With one image in each class, none can be held out for --source-val.")
         return plan
 
-    def announce_costs(self) -> None:
-        plan, data = self.plan, self.task.training_data
+    def announce_costs(self, plan: Plan | None = None) -> None:
+        plan, data = plan or self.plan, self.task.training_data
         if plan.method == AUTO and plan.frozen:
             for note in costs(plan, len(data.source + data.target)):
                 self.progress.note(note)
@@ -129,6 +129,14 @@ class Experiment:
         extractor = Extractor(self.plan, self.backbone, self.features, self.progress)
         data = self.task.training_data.holding_out(self.plan.source_val)
         return Predictor(extractor, data, closed_auto)
+
+    def default_predictor(self) -> Predictor:
+        """With the backbone that `auto` has by default, which sees more than a named method's."""
+        plan = make_plan(Settings(method=AUTO, recipe="fast", seed=self.plan.seed))
+        self.progress.note(f"Labelling the target with auto and {plan.backbone}, to judge by")
+        self.announce_costs(plan)
+        extractor = Extractor(plan, load_backbone(plan.backbone), self.features, self.progress)
+        return Predictor(extractor, self.task.training_data, closed_auto)
 
     def runner(self, checkpoint: Callable[[Plan, Stage], Path], plan: Plan | None = None) -> Runner:
         """Of this experiment's plan, or of a variant of it."""

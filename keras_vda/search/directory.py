@@ -85,6 +85,6 @@ class SearchDirectory(OwnedDirectory):
         content["scores"] = read_scores(content)
         return Candidate(**content)
 
-    def predictions(self, candidate: Candidate) -> Array:
+    def predictions(self, name: str) -> Array:
         """For the rows of `TrainingData.target`."""
-        return np.load(self.candidates / f"{candidate.name}.npy", mmap_mode="r")
+        return np.load(self.candidates / f"{name}.npy", mmap_mode="r")

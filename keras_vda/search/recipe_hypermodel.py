@@ -5,7 +5,7 @@ import math
 import keras_tuner
 
 from keras_vda.common import Array
-from keras_vda.search.directory import START
+from keras_vda.search.directory import START, SearchDirectory
 from keras_vda.search.oracles import LENGTH_SHARE
 from keras_vda.search.spaces import check_space, method_space
 from keras_vda.search.tuner import LabelFreeHyperModel
@@ -35,11 +35,17 @@ def varied(plan: Plan, settings: StageSettings) -> Plan:
 class RecipeHyperModel(LabelFreeHyperModel):
     """A trial is a plan. Trials share the stages that they have in common.
 
+    Args:
+        directory: It has `auto`'s predictions by the time that a model is scored.
+
     Attributes:
         predictions: The probabilities for the target of the model that was scored last.
     """
 
-    def __init__(self, runner: Runner, space: Space, objective: str) -> None:
+    def __init__(
+        self, runner: Runner, space: Space, objective: str, directory: SearchDirectory
+    ) -> None:
+        self.directory = directory
         self.runner, self.plan, self.predictor = runner, runner.plan, runner.predictor
         self.trials_per_release = 10 if self.plan.frozen else 1  # heads take little
         super().__init__(space, StageSettings(**self.plan.stages[-1].config()), objective)
@@ -62,14 +68,13 @@ class RecipeHyperModel(LabelFreeHyperModel):
 
     def judged(self, trained: Trained) -> tuple[dict[str, float], Array]:
         """Its scores, and its probabilities for the target."""
-        scores = self.predictor.evidence(trained).scores()
+        scores = self.predictor.evidence(trained, self.directory.predictions(AUTO)).scores()
         return scores, self.predictor.probabilities(trained, self.predictor.data.target)
 
     def for_comparison(self) -> dict[str, Trained]:
-        """Trains what every trial shares. Returns source-only, any starting model, and `auto`."""
+        """Trains what every trial shares. Returns source-only and any starting model."""
         self.runner.for_plan(self.plan)
-        assert self.predictor.auto
-        models = {REFERENCE: self.runner.train(REFERENCE), AUTO: self.predictor.auto}
+        models = {REFERENCE: self.runner.train(REFERENCE)}
         if self.plan.baseline and (start := self.plan.stages[-1].starts_from):
             models[START] = self.runner.train(start)
         return models

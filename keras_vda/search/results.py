@@ -40,7 +40,7 @@ def choose(candidates: list[Candidate], objective: str, directory: SearchDirecto
     Source-only wins unless the chosen trial scores higher.
     """
     sound = [each for each in candidates if status(each) == "completed"]
-    votes = ensv([directory.predictions(each) for each in sound])
+    votes = ensv([directory.predictions(each.name) for each in sound])
     for candidate, vote in zip(sound, votes, strict=True):
         candidate.scores[ENSV] = round(vote, 6)
 
@@ -88,7 +88,7 @@ def table(
         truth = None
         if not each.failure:
             truth = task_accuracy(
-                task, labels, np.argmax(directory.predictions(each), axis=1)[rows]
+                task, labels, np.argmax(directory.predictions(each.name), axis=1)[rows]
             )
         records.append(
             {"trial": each.name, "status": status(each), "chosen": each is chosen}

@@ -6,7 +6,7 @@ from typing import Any
 import keras_tuner
 from keras_tuner.engine.trial import Trial
 
-from keras_vda.common import Config
+from keras_vda.common import Array, Config
 from keras_vda.errors import InputError
 from keras_vda.files import Written, write_json
 from keras_vda.runs.directory import RunDirectory
@@ -21,7 +21,7 @@ from keras_vda.search.recipe_hypermodel import RecipeHyperModel, space_of, varie
 from keras_vda.search.results import ENSV, Search
 from keras_vda.search.tuner import Tuner
 from keras_vda.selection.collapse import DISQUALIFIED
-from keras_vda.selection.evidence import DEFAULT_SCORE, score_name
+from keras_vda.selection.evidence import AUTO_AGREEMENT, DEFAULT_SCORE, score_name
 from keras_vda.training.checkpoints import DivergedError
 from keras_vda.training.plan import AUTO, REFERENCE, Plan
 from keras_vda.training.progress import ConsoleProgress, Progress
@@ -152,6 +152,8 @@ class _Searcher:
         if finished := len(tuner.local_oracle.end_order):
             self.progress.note(f"Going on after {finished} finished trials")
             self.announced = {each.name for each in self._candidates(tuner)}
+        if self.directory.candidate(AUTO) is None:
+            self.record(Candidate(AUTO, scores={AUTO_AGREEMENT: 1.0}), self._by_auto())
         for name, trained in hypermodel.for_comparison().items():
             if self.directory.candidate(name) is None:
                 scores, predictions = hypermodel.judged(trained)
@@ -170,6 +172,13 @@ class _Searcher:
             raise keras_tuner.errors.FatalError from error
         self._announce(candidate)
 
+    def _by_auto(self) -> Array:
+        """Its probabilities for the target. On the trials' features, it shares their errors."""
+        chooses = self.objective == AUTO_AGREEMENT and "backbone" not in self.settings.given
+        predictor = self.experiment.default_predictor() if chooses else self.experiment.predictor
+        assert predictor.auto
+        return predictor.probabilities(predictor.auto, predictor.data.target)
+
     def _domains(self) -> list[str]:
         return [name for side in ("source", "target", "target_val") for name in self.config[side]]
 
@@ -179,7 +188,7 @@ class _Searcher:
     def _tuner(self) -> RecordingTuner:
         settings, folder = self.settings, self.directory.checkpoints
         runner = self.experiment.runner(lambda plan, stage: folder / plan.checkpoint_name(stage))
-        hypermodel = RecipeHyperModel(runner, settings.space, self.steering)
+        hypermodel = RecipeHyperModel(runner, settings.space, self.steering, self.directory)
         return RecordingTuner(
             hypermodel, self.directory.path, settings.tuner, settings.trials, runner.plan.seed
         )

@@ -73,8 +73,12 @@ class Predictor:
         blocks = self.extractor.blocks(backbone, images, trained.frozen, HEAD_BATCH_SIZE)
         return np.concatenate([_through(head, rows).features for rows in blocks])
 
-    def evidence(self, trained: Trained) -> Evidence:
-        """Its inputs are those that the stage trained on: cached features, or else pixels."""
+    def evidence(self, trained: Trained, by_auto: Array | None = None) -> Evidence:
+        """Its inputs are those that the stage trained on: cached features, or else pixels.
+
+        Args:
+            by_auto: The probabilities for the target of another `auto` than this one's.
+        """
 
         def observe(batch: Array) -> Observation:
             by_head = {
@@ -91,8 +95,12 @@ class Predictor:
             self._tables[backbone] = self._read_tables(backbone)
         target, source, held_out = self._tables[backbone]
         size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
-        labels = self._by_auto.argmax(axis=1) if self.auto and self.auto is not trained else None
-        known = source, held_out, self.shares, size, labels
+        if by_auto is not None:
+            shares, labels = class_shares(by_auto), by_auto[self._scored_rows].argmax(axis=1)
+        else:
+            is_other = self.auto and self.auto is not trained
+            shares, labels = self.shares, self._by_auto.argmax(axis=1) if is_other else None
+        known = source, held_out, shares, size, labels
         return Evidence(observe, target, lambda: self._neighbors, *known)
 
     def _read_tables(self, backbone: keras.Model | None) -> Tables:
@@ -114,17 +122,17 @@ class Predictor:
         return Tables(table(data.target), source, table(data.held_out, data.held_out_labels))
 
     @property
-    def _scored(self) -> Images:
-        return self.data.target.take(evenly_spaced(len(self.data.target), MAX_ROWS))
+    def _scored_rows(self) -> Array:
+        return evenly_spaced(len(self.data.target), MAX_ROWS)
 
     @cached_property
     def _by_auto(self) -> Array:
         assert self.auto
-        return self.probabilities(self.auto, self._scored)
+        return self.probabilities(self.auto, self.data.target.take(self._scored_rows))
 
     @cached_property
     def _neighbors(self) -> Array:
-        features = self.extractor.pretrained_features(self._scored)
+        features = self.extractor.pretrained_features(self.data.target.take(self._scored_rows))
         return nearest_neighbors(features, self.data.num_classes)
 
 

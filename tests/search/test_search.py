@@ -14,6 +14,7 @@ import pytest
 
 import keras_vda as vda
 from keras_vda.data.labels.domains import read_domain
+from keras_vda.networks.backbones import FULL, load_backbone
 from keras_vda.runs.planning import make_plan
 from keras_vda.search import MethodHyperModel, Tuner, workers
 from keras_vda.search.directory import ACCURACY_COLUMN, Candidate
@@ -307,8 +308,8 @@ def test_only_a_clear_lead_displaces_the_defaults(scores, chosen):
 def test_a_trial_that_the_others_contradict_does_not_displace_the_defaults():
     scores = {"source-only": 0.5, "defaults": 0.8, "odd": 0.99, "usual": 0.9}
     candidates = [Candidate(name, scores={"dev": score}) for name, score in scores.items()]
-    classes = {id(each): [0, 1, 1] for each in candidates} | {id(candidates[2]): [0, 0, 1]}
-    directory = SimpleNamespace(predictions=lambda each: np.eye(2)[classes[id(each)]])
+    classes = dict.fromkeys(scores, (0, 1, 1)) | {"odd": (0, 0, 1)}
+    directory = SimpleNamespace(predictions=lambda name: np.eye(2)[list(classes[name])])
     assert choose(candidates, "dev", directory) is candidates[3]
     assert choose(candidates[:3], "dev", directory) is candidates[1]
     for each in candidates:  # unless `auto` is on its side
@@ -326,6 +327,38 @@ def test_the_default_objective_is_the_agreement_with_autos_labels(tune, studio, 
     assert search.objective == "auto_agreement" and 0 < same < 1
     assert search.best["score"] == pytest.approx(same)
     assert search.trials[-1][ACCURACY_COLUMN] == auto.metrics["target_accuracy"]
+
+
+@once
+def test_without_a_backbone_the_judge_has_autos_own_and_is_asked_once(
+    studio, tmp_path, monkeypatch, no_report
+):
+    color_blind = keras.Sequential(
+        [
+            keras.Input((224, 224, 3)),
+            keras.layers.GlobalAveragePooling2D(),
+            keras.layers.Dense(2, use_bias=False),
+        ]
+    )
+    color_blind.set_weights([np.array([[0.01, 0], [0.01, 0], [0, 0.01]])])  # red is like green
+    seeing = keras.Sequential([keras.Input((224, 224, 3)), keras.layers.GlobalAveragePooling2D()])
+    backbones = {"dinov2-small": color_blind, FULL: seeing}
+    monkeypatch.setattr(
+        "keras_vda.runs.experiment.load_backbone", lambda name, *_: load_backbone(backbones[name])
+    )
+    monkeypatch.setattr("keras_vda.networks.hub.fetch", lambda _: None)
+    monkeypatch.setattr("keras_vda.runs.auto.class_embeddings", lambda *_: None)
+    usual = {"steps": 20, "progress": vda.Progress()}
+
+    def rows(out, **changes):
+        search = vda.tune(studio["source"], studio["target"], out=tmp_path / out, **usual | changes)
+        return search.trials
+
+    _, first, auto = rows("search", trials=1)
+    assert auto[ACCURACY_COLUMN] == 100 and first["status"] == "collapsed"  # a class is missing
+    del backbones[FULL]
+    assert rows("search", trials=2)[-1] == auto
+    assert rows("small", trials=1, backbone="dinov2-small")[-1][ACCURACY_COLUMN] < 100
 
 
 @pytest.mark.once
