@@ -104,7 +104,7 @@ def evidence(labeller: Labeller, labelling: Labelling, foreign_chances: Array, g
     if_one_class = [
         np.log(problem.target.var(axis=0).sum() / problem.within + 1e-4) / 2,
         np.log1p(max(np.trace(problem.centers @ labeller.weights), 0) / classes / labeller.noise),
-        labeller.mixture.last.offset_prior(among, np.eye(classes)[labels]) / (classes - 1),
+        labeller.mixture.views[-1].offset_prior(among, np.eye(classes)[labels]) / (classes - 1),
         1,
     ]
     overall = [by_mixture[among].mean(), labeller.kappa * by_source[among].mean()]

@@ -72,7 +72,8 @@ class Labeller:
     @cached_property
     def novelty(self) -> Array:
         aligned = self._aligned(~self.closed.foreign, class_shares(self.closed.logits))
-        return novelty(self.problem, aligned, self.closed.logits.argmax(axis=1), self.noise)
+        labels = self.closed.logits.argmax(axis=1)
+        return novelty(self.problem, aligned, labels, self.unadapted, self.noise)
 
     def opened(self, chances: Array) -> tuple[Labelling, float]:
         """The labelling with foreign images, and how strongly the target calls for it.

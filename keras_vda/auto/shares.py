@@ -25,7 +25,7 @@ USUAL_SHRINKAGE, ITS_WEIGHT = 0.65, 0.2  # what holds where the classes are too 
 MAJORITY = 0.8  # what the commonest class has to itself, if there is such a class
 # A shift moves whole classes, so a thousand images say no more than so many independent ones.
 INDEPENDENT_IMAGES = 22
-OFFSET_WEIGHT = 2.5
+OFFSET_WEIGHT = {1: 3.0, 2: 5.0}  # of the offset's mean log prior, by the classifiers that show it
 MOST_MAJORITIES = 8  # classes that are tried as the commonest
 # Stated shares are rough, so they are also tried at these powers, with these priors.
 ROUGHNESS = {1.0: 0.8, 0.8: 0.1, 1.6: 0.1}
@@ -124,15 +124,17 @@ class Mixture:
         unadapted: The target's logits without adaptation.
 
     Attributes:
-        last: Those of a probe on the last backbone alone. A shift moves each backbone's features
-            in its own way, and that one's least, but the target's commonest class moves all alike.
+        views: `logits`, and those of a probe on any image-text model alone. A shift moves
+            that model's features least, while the target's commonest class moves all alike.
     """
 
     def __init__(self, problem: Problem, logits: Logits, unadapted: Array) -> None:
         self._problem, self._logits, self._unadapted = problem, logits, unadapted
-        last = problem.last_block()
-        weights = probe(last)
-        self.last = Logits(last, weights, last.source @ weights - optimism(last, weights))
+        self.views = [logits]
+        if problem.names is not None:
+            weights = probe(last := problem.last_block())
+            held_out = last.source @ weights - optimism(last, weights)
+            self.views.append(Logits(last, weights, held_out))
 
     def posterior(self, among: Array, rows: Array, labels: Array) -> Posterior:
         """From the flagged images, of which `rows` are known to have `labels`.
@@ -155,8 +157,9 @@ class Mixture:
             memberships = softmax(joint, axis=1)
             fit = self._logits.fit(among, memberships)
         likelihood = min(among.sum(), INDEPENDENT_IMAGES) * logsumexp(joint[among], axis=1).mean()
-        priors = [each.offset_prior(among, memberships) for each in (self._logits, self.last)]
-        return likelihood + OFFSET_WEIGHT * sum(priors), memberships.astype("float32")
+        priors = [each.offset_prior(among, memberships) for each in self.views]
+        evidence = likelihood + OFFSET_WEIGHT[len(priors)] * np.mean(priors)
+        return evidence, memberships.astype("float32")
 
 
 def concentration(shares: Array) -> float:

@@ -16,24 +16,29 @@ from keras_vda.auto.problem import Problem, class_means
 from keras_vda.auto.self_training import LeaveOneOut
 from keras_vda.auto.shares import concentration
 from keras_vda.common import Array, evenly_spaced
+from keras_vda.data.labels.shares import class_shares
 
 # All three were chosen on the study's cases.
 LEAST_SPREAD = 0.15  # so that a target of near copies does not magnify its every difference
-SUSPECT = 0.35  # the chance of being foreign from which an image is put to the vote
+SUSPECT = 0.28  # the chance of being foreign from which an image is put to the vote
 FOREIGN_VOTE = 0.85  # its weight against a vote for a class, so that doubtful images stay known
 GROUP_DISTANCE = 0.75  # mean cosine distance; within a class it is mostly less, between two more
 
 
-def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Array:
+def novelty(
+    problem: Problem, aligned: Array, labels: Array, unadapted: Array, noise: float
+) -> Array:
     """For each image, what speaks for its being foreign, averaged over those that look like it.
 
     The columns are how far it falls short of the target's best quarter in three ways, how closely
-    its neighbours resemble it, how uneven the classes are, and a constant. A foreign class is a
-    tight group that falls short.
+    its neighbours resemble it, how uneven the classes are before and after adapting, and a
+    constant. A foreign class is a tight group that falls short. So is the part of a common class
+    that adapting has given to the others.
 
     Args:
         aligned: The logits without the offset.
         labels: Of the images, if none is foreign.
+        unadapted: The logits without adaptation.
         noise: The standard deviation of a logit within a source class.
     """
     centered, last = problem.target - problem.target.mean(axis=0), problem.scaling.blocks[-1]
@@ -66,6 +71,7 @@ def novelty(problem: Problem, aligned: Array, labels: Array, noise: float) -> Ar
         [
             np.arcsinh(shortfalls / spread),
             tightness - np.median(tightness),
+            np.full(len(rows), concentration(class_shares(unadapted))),
             np.full(len(rows), concentration(shares)),
             np.ones(len(rows)),
         ]

@@ -46,7 +46,7 @@ def test_absent_classes_claim_nothing_where_only_the_shares_have_changed(seed):
     assert decision.shares[[1, 3, 4]].sum() < 0.03
 
 
-def test_the_last_backbone_tells_a_shift_of_the_first_from_a_common_class():
+def test_the_image_text_model_tells_a_shift_of_the_other_backbone_from_a_common_class():
     def weight_of_even(first_counts, last_counts, offset):
         rng, sides = np.random.default_rng(0), []
         for counts in ([200, 200], [200, 200], first_counts, last_counts):
@@ -54,6 +54,7 @@ def test_the_last_backbone_tells_a_shift_of_the_first_from_a_common_class():
         sides[2] += offset * (DIRECTIONS[0] - DIRECTIONS[1])
         labels = np.repeat([0, 1], 200)
         problem = Problem.of(np.hstack(sides[:2]), labels, np.hstack(sides[2:]), [WIDTH] * 2)
+        problem = problem._replace(names=np.zeros_like(problem.centers))
         posterior = Labeller(problem).closed.posterior
         return posterior.weights[posterior.shares[:, 0] == 0.5].sum()
 
@@ -62,7 +63,7 @@ def test_the_last_backbone_tells_a_shift_of_the_first_from_a_common_class():
     assert weight_of_even([180, 20], [180, 20], 0) < 0.1
 
 
-@pytest.mark.parametrize("counts", [[100, 100], [190, 10]])
+@pytest.mark.parametrize("counts", [[150, 50], [190, 10]])
 def test_where_two_readings_fit_it_stays_near_the_unadapted_model_and_says_so(counts):
     problem, truth = blurred_pair(counts)
     decision = decide(problem, CALIBRATION, closed_set=True)
