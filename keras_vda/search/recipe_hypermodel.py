@@ -9,6 +9,7 @@ from keras_vda.search.directory import START, SearchDirectory
 from keras_vda.search.oracles import LENGTH_SHARE
 from keras_vda.search.spaces import check_space, method_space
 from keras_vda.search.tuner import LabelFreeHyperModel
+from keras_vda.selection.evidence import AUTO_AGREEMENT
 from keras_vda.training.ensemble import Trained
 from keras_vda.training.plan import AUTO, REFERENCE, Plan, setting_names
 from keras_vda.training.runner import Runner
@@ -53,6 +54,9 @@ class RecipeHyperModel(LabelFreeHyperModel):
     def changes(self, hp: keras_tuner.HyperParameters) -> StageSettings:
         """A trial's settings, with the shorter length that Hyperband may give it."""
         settings = self.settings(hp)
+        # Checkpoints chosen by a weaker `auto` would leave the search's own little to choose from.
+        if settings.given and self.plan.stages[-1].select == self.objective.name == AUTO_AGREEMENT:
+            settings = StageSettings(select=None) | settings
         if (share := hp.values.get(LENGTH_SHARE, 1)) < 1:
             steps = (settings if "steps" in settings.given else self.plan.stages[-1]).steps
             return settings.changed(steps=math.ceil(share * steps))

@@ -328,6 +328,10 @@ def test_the_default_objective_is_the_agreement_with_autos_labels(tune, studio, 
     assert search.best["score"] == pytest.approx(same)
     assert search.trials[-1][ACCURACY_COLUMN] == auto.metrics["target_accuracy"]
 
+    longer = tune(target=target, trials=2, source_val=0)
+    first, second = (longer.directory.candidate(name).settings for name in "12")
+    assert "select" not in first.given and "select" in second.given and second.select is None
+
 
 @once
 def test_without_a_backbone_the_judge_has_autos_own_and_is_asked_once(
