@@ -7,9 +7,10 @@ import numpy as np
 
 from keras_vda.auto.candidates import CANDIDATES
 from keras_vda.auto.candidates.probe import LOGIT_SCALE, optimism
+from keras_vda.auto.gaussians import Logits
 from keras_vda.auto.problem import Problem, class_means
 from keras_vda.auto.self_training import LeaveOneOut, self_train
-from keras_vda.auto.shares import Logits, Mixture, Posterior
+from keras_vda.auto.shares import Mixture, Posterior
 from keras_vda.auto.unknown import novelty, voted
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares

@@ -1,27 +1,25 @@
 """The target's class shares, told apart from the shift between the domains.
 
-The target's logits are taken for a Gaussian mixture: the source's class means, shrunk by one
-factor and moved by one offset. Each hypothesis about the shares is fitted, and is weighed by its
-fit and by the size of the offset that it needs.
+A Gaussian mixture is fitted to the target's logits for each hypothesis about the shares. Each is
+weighed by its fit, and by the size of the offset that it needs.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp, softmax
-from sklearn.metrics import euclidean_distances
 
-from keras_vda.auto.candidates.probe import LOGIT_SCALE, optimism, probe
-from keras_vda.auto.problem import Problem, class_means
+from keras_vda.auto.candidates.probe import optimism, probe
+from keras_vda.auto.gaussians import Fit, Logits
+from keras_vda.auto.problem import Problem
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares
 
-# All were chosen on the study's cases, whose results change little with any of them.
+# All were chosen on the study's cases. What even targets gain by them, uneven ones mostly lose.
 EVEN, AS_IN_SOURCE, ONE_CLASS = 0.6, 0.15, 0.2  # the prior of each kind of hypothesis
 # If only the shares have changed, they are the predicted ones; or a power of those, since errors
 # even them out. These are the powers' priors, and the factor on them for each free share.
 AS_PREDICTED, FREE_SHARE = {1: 0.01, 2: 0.05}, 0.5
-USUAL_SHRINKAGE, ITS_WEIGHT = 0.65, 0.2  # what holds where the classes are too close to tell
 MAJORITY = 0.8  # what the commonest class has to itself, if there is such a class
 # A shift moves whole classes, so a thousand images say no more than so many independent ones.
 INDEPENDENT_IMAGES = 22
@@ -52,68 +50,6 @@ class Posterior(NamedTuple):
     def accuracies(self, labels: Array) -> Array:
         """Of these labels for the target, under each hypothesis."""
         return self.memberships[:, np.arange(len(labels)), labels].mean(axis=1)
-
-
-class Fit(NamedTuple):
-    """Of a mixture to the target's logits.
-
-    Attributes:
-        shares: Of the images that each class has drawn.
-        shrinkage: The distances between the classes, against those in the source.
-        variance: Within a class, likewise.
-    """
-
-    shares: Array
-    shrinkage: float = USUAL_SHRINKAGE
-    variance: float = 1.0
-
-
-class Logits:
-    """One classifier's, whitened halfway by their spread within a source class.
-
-    Args:
-        held_out: Its logits for the source, as if it had not seen each image.
-    """
-
-    def __init__(self, problem: Problem, weights: Array, held_out: Array) -> None:
-        labels, classes = problem.labels, problem.num_classes
-        means = class_means(held_out, labels)
-        residuals = (held_out - means[labels]) / np.sqrt(classes * np.bincount(labels))[
-            labels, None
-        ]
-        # Logits add up to zero, so there is one axis fewer than classes.
-        plane = np.linalg.svd(np.eye(classes) - 1 / classes)[0][:, :-1]
-        variances, axes = np.linalg.eigh(plane.T @ residuals.T @ residuals @ plane)
-        whitening = plane @ axes / np.sqrt((variances + variances.mean()) / 2 + 1e-3 * LOGIT_SCALE)
-        self._means, self._points = means @ whitening, problem.target @ weights @ whitening
-
-        mean, span = problem.target.mean(axis=0), np.linalg.qr(problem.centers[1:].T)[0]
-        self._shift = ((mean - span @ (mean @ span)) ** 2).sum() / problem.within
-
-    def densities(self, among: Array, fit: Fit) -> Array:
-        """The logarithm of each class's at each image, less a constant."""
-        points = self._points - self._points[among].mean(axis=0)
-        places = fit.shrinkage * (self._means - fit.shares @ self._means)
-        distances = euclidean_distances(points, places, squared=True)
-        return -(distances / fit.variance + points.shape[1] * np.log(fit.variance)) / 2
-
-    def fit(self, among: Array, memberships: Array) -> Fit:
-        points, memberships = self._points[among], memberships[among]
-        points, shares = points - points.mean(axis=0), memberships.mean(axis=0)
-        along = (memberships.T @ points * self._means).sum() / len(points)
-        between = shares @ ((self._means - shares @ self._means) ** 2).sum(axis=1)
-        shrinkage = max((along + ITS_WEIGHT * USUAL_SHRINKAGE) / (between + ITS_WEIGHT), 0.05)
-        rest = (points**2).sum(axis=1).mean() - shrinkage * (2 * along - shrinkage * between)
-        return Fit(shares, shrinkage, max(rest / points.shape[1], 1e-2))
-
-    def offset_prior(self, among: Array, memberships: Array) -> float:
-        """The log density of the offset that these memberships need, less a constant.
-
-        It should be about as large as the shift in the directions that divide no classes.
-        """
-        fit = self.fit(among, memberships)
-        offset = self._points[among].mean(axis=0) - fit.shrinkage * fit.shares @ self._means
-        return -len(offset) / 2 * np.log((offset**2).mean() + self._shift + 1e-2)
 
 
 class Mixture:
