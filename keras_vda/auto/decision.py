@@ -17,6 +17,7 @@ from keras_vda.data.labels.shares import class_shares
 POOR = 0.7  # the estimate below which a run warns: about one error in three or more
 # Where the known classes are told apart less well than this, foreign ones hide among the errors.
 SEES_FOREIGN = 0.85
+FAR_APART = 0.4  # the part of the target whose class two sets of shares disagree on
 PLAUSIBLE = 0.15  # the weight from which a hypothesis about the shares must lie within the range
 
 
@@ -40,6 +41,7 @@ class Decision(NamedTuple):
         checked: For the labelled images: the true classes, and those that the unadapted and the
             adapted model give in cross-validation.
         is_unadapted: Whether that spoke against adapting.
+        other_shares: Those that it would have found, if the stated ones are far from them.
     """
 
     labels: Array
@@ -60,6 +62,7 @@ class Decision(NamedTuple):
     most_novel: Array | None = None
     checked: Array | None = None
     is_unadapted: bool = False
+    other_shares: Array | None = None
 
     @property
     def shares(self) -> Array:
@@ -140,7 +143,13 @@ def decide(
         None if disputed is None or labelling.foreign.any() else most_novel(last, novelty),
         checked,
         is_unadapted,
+        None if problem.stated_shares is None or given else _other_shares(labeller, labelling),
     )
+
+
+def _other_shares(labeller: Labeller, labelling: Labelling) -> Array | None:
+    own = labeller.mixture.unstated(~labelling.foreign)
+    return own if np.abs(own - labelling.posterior.mean).sum() / 2 > FAR_APART else None
 
 
 def _with_labels(

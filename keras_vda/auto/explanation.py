@@ -100,13 +100,22 @@ def _names(decision: Decision) -> Iterator[str]:
 def _shares(decision: Decision, class_names: Sequence[str], terms: Terms) -> Iterator[str]:
     shares, common = decision.shares, int(decision.shares.argmax())
     name, (low, high) = with_unknown(class_names)[common], 100 * decision.share_intervals[:, common]
-    advice = f"{'Give a rough' if decision.stated_shares is None else 'Check your'} {terms.shares}"
+    is_told = decision.stated_shares is not None
+    advice = f"{'Check your' if is_told else 'Give a rough'} {terms.shares}"
+    if (other := decision.other_shares) is not None:
+        yield (
+            f"Without your {terms.shares}, it would take {100 * other.max():.0f} % of the target "
+            f"for {class_names[other.argmax()]}. Its labels and its estimate rest on your shares, "
+            "so check them."
+        )
     if decision.is_cautious:
         yield (
             f"It cannot tell the target's class shares from the shift: {name} may be from "
             f"{low:.0f} to {high:.0f} % of it. So it stayed close to the model that was not "
             f"adapted. {advice}, or label twenty {terms.rows} with {terms.choosing}."
         )
+        return
+    if decision.estimate < 0.5:  # labels that are mostly wrong tell nothing of the classes
         return
     names = list(compress(class_names, decision.present(len(class_names))))
     if len(names) < len(class_names):
@@ -120,11 +129,11 @@ def _shares(decision: Decision, class_names: Sequence[str], terms: Terms) -> Ite
             f"({100 * COVERAGE:.0f} % range: {low:.0f} to {high:.0f})."
         )
     before, most = decision.unadapted_shares, int(decision.unadapted_shares.argmax())
-    if before[most] > shares[most] + LARGE_SHARE and decision.checked is None:
+    if before[most] > shares[most] + LARGE_SHARE and decision.checked is None and not is_told:
         yield (
             f"Before adapting, {100 * before[most]:.0f} % of the target was taken for "
-            f"{class_names[most]}, and now {100 * shares[most]:.0f} % is. If the first is nearer "
-            f"the truth, adapting did harm. {advice} in that case."
+            f"{class_names[most]}, and now {100 * shares[most]:.0f} % is. If it really is that "
+            f"common, adapting did harm. {advice} in that case."
         )
 
 

@@ -15,7 +15,7 @@ from keras_vda.auto.unknown import novelty, voted
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares
 
-# Labels are too risky if the hypotheses under which they lose so much have so much weight.
+# Labels are too risky if the other hypotheses under which they lose so much have so much weight.
 LOSS, RISK = 0.02, 0.25
 LONGEST_STEP = 0.85  # towards the self-trained logits, which alone lose more of the rare classes
 NO_ROWS = np.empty(0, int)
@@ -112,9 +112,14 @@ class Labeller:
         # As far from the unadapted model as is safe.
         known = posterior._replace(memberships=posterior.memberships[:, ~foreign])
         before = known.accuracies(self.unadapted[~foreign].argmax(axis=1))
+        rarest = len(centers) * posterior.mean.min()
+        rules_out = self.problem.stated_shares is not None and rarest < 0.01
         for step in np.linspace(LONGEST_STEP, 0, 18):
             blend = step * logits + (1 - step) * self.unadapted
             losses = before - known.accuracies(blend[~foreign].argmax(axis=1))
+            # The mixture cannot see what self-training mends, so what the likeliest hypothesis
+            # faults is no risk. But a user's 100 % is a rough figure, and must not empty a class.
+            losses -= 0 if rules_out else max(losses[posterior.weights.argmax()], 0)
             if posterior.weights @ (losses > LOSS) <= RISK:
                 break
         return Labelling(blend, aligned, foreign, posterior, bool(step < LONGEST_STEP))

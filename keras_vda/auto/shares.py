@@ -4,6 +4,7 @@ A Gaussian mixture is fitted to the target's logits for each hypothesis about th
 weighed by its fit, and by the size of the offset that it needs.
 """
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +85,12 @@ class Mixture:
         foretold = (1 - LABEL_NOISE) * memberships[:, rows, labels] + LABEL_NOISE / shares.shape[1]
         weights = softmax(evidence + np.log(foretold).sum(axis=1) + np.log(prior))
         return Posterior(shares, weights, memberships)
+
+    def unstated(self, among: Array) -> Array:
+        """The shares that it would find if the user had stated none."""
+        alone = copy(self)
+        alone._problem = self._problem._replace(stated_shares=None)
+        return alone.posterior(among, *np.empty((2, 0), int)).mean
 
     def _fit(self, among: Array, shares: Array, rounds: int = 5) -> tuple[float, Array]:
         """The log evidence for these shares and the memberships, by expectation maximisation."""

@@ -168,12 +168,13 @@ def _placed(estimator: AutoClassifier, data: TrainingData) -> tuple[Decision, ke
     """Its decision and its classifier, with a column for each of the task's answers."""
     decision, placing = estimator.decision_, _placing(estimator, data, estimator.classifier_)
     assert decision
-    places = np.r_[placing.argmax(axis=1), data.num_classes]
+    places, other = np.r_[placing.argmax(axis=1), data.num_classes], decision.other_shares
     return decision._replace(
         labels=decision.labels @ placing,
         share_intervals=decision.share_intervals @ placing,
         candidates={name: places[classes] for name, classes in decision.candidates.items()},
         unadapted_shares=decision.unadapted_shares @ placing[: len(decision.unadapted_shares)],
+        other_shares=None if other is None else other @ placing[: len(other)],
         checked=None if decision.checked is None else places[decision.checked],
     ), _head(estimator.classifier_, placing)
 

@@ -67,6 +67,8 @@ class RecipeHyperModel(LabelFreeHyperModel):
 
     def fit(self, hp: keras_tuner.HyperParameters, plan: Plan) -> dict[str, float]:
         trained = self.runner.for_plan(plan).train(plan.stages[-1].name)
+        if trained.selected_step == 0:
+            self.predictor.extractor.progress.note("No checkpoint outscored the earlier model")
         scores, self.predictions = self.judged(trained)
         return scores
 

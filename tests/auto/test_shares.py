@@ -92,6 +92,31 @@ def test_a_rough_share_does_not_override_what_is_plain(stated):
     assert accuracy(decision.labels, truth) > 0.95
 
 
+def test_shares_that_contradict_its_own_reading_are_questioned():
+    problem, _ = shifted([4, 100, 4, 4, 4, 4])
+
+    def told(place):
+        shares = np.where(np.arange(CLASSES) == place, 0.83, NAN)
+        return explanation(
+            decide(problem._replace(stated_shares=shares), CALIBRATION, True), "abcdef"
+        )
+
+    assert "% of the target for b" in told(2) and "check them" not in told(1)
+
+
+def test_self_training_is_not_held_back_where_the_shares_are_plain():
+    rng = np.random.default_rng(0)
+    (source, labels), (target, truth) = (
+        draw([40] * CLASSES, rng, 0.1),
+        draw([40] * CLASSES, rng, 0.2),
+    )
+    # The classes fade in the source's directions, and stand apart in new ones.
+    target += rng.normal(0, 0.2, (CLASSES, WIDTH))[truth] - 0.4 * DIRECTIONS[truth]
+    decision = decide(Problem.of(source, labels, target, [WIDTH]), CALIBRATION, True)
+    assert not decision.is_cautious
+    assert accuracy(decision.labels, truth) > (decision.candidates["probe"] == truth).mean() + 0.1
+
+
 def test_a_class_that_adapting_has_emptied_is_named():
     decision = decide(shifted([20] * 6, offset=1.6)[0], CALIBRATION, True)
     assert "taken for a, and now 17 % is" in explanation(decision, "abcdef")

@@ -30,8 +30,8 @@ def class_shares_of(stated: Sequence[str], class_names: Sequence[str]) -> Array 
         place = class_names.index(name) if name in class_names else places.get(class_key(name))
         if place is None:
             raise InputError(
-                f"--target-shares names {name!r:.60}, which is no class. Give each class its own "
-                f"entry. The classes are {abridged(class_names, 10)}."
+                f"--target-shares names {name!r:.60}, which is no class. Each entry takes one "
+                f"of {abridged(class_names, 10)}."
             )
         if not np.isnan(shares[place]):
             raise InputError(f"--target-shares names {class_names[place]} twice.")
