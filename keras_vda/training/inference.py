@@ -95,11 +95,11 @@ class Predictor:
             self._tables[backbone] = self._read_tables(backbone)
         target, source, held_out = self._tables[backbone]
         size = HEAD_BATCH_SIZE if trained.frozen else images_at_once()
-        if by_auto is not None:
-            shares, labels = class_shares(by_auto), by_auto[self._scored_rows].argmax(axis=1)
-        else:
+        if by_auto is None:
             is_other = self.auto and self.auto is not trained
             shares, labels = self.shares, self._by_auto.argmax(axis=1) if is_other else None
+        else:
+            shares, labels = class_shares(by_auto), by_auto[self._scored_rows].argmax(axis=1)
         known = source, held_out, shares, size, labels
         return Evidence(observe, target, lambda: self._neighbors, *known)
 
