@@ -105,8 +105,8 @@ def _shares(decision: Decision, class_names: Sequence[str], terms: Terms) -> Ite
     if (other := decision.other_shares) is not None:
         yield (
             f"Without your {terms.shares}, it would take {100 * other.max():.0f} % of the target "
-            f"for {class_names[int(other.argmax())]}. Its labels and its estimate rest on your shares, "
-            "so check them."
+            f"for {class_names[int(other.argmax())]}. Its labels and its estimate rest on your "
+            "shares, so check them."
         )
     if decision.is_cautious:
         yield (
