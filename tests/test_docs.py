@@ -154,7 +154,7 @@ def test_the_inspection_line(studio, tmp_path, monkeypatch, capsys, no_report):
     write_domain(Path("studio"), count=20, colors=colors)
     for seed, name in enumerate(["line", "week1", "week2", "new_site"], 1):
         for label, count in {"intact": 180, "defect": 20}.items():
-            haze = 20 if name == "new_site" else 60
+            haze = 40 if name == "new_site" else 10
             write_domain(Path(name), seed, haze, count, {f"day-{count}": colors[label]})
 
     def truth(row):

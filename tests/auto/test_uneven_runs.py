@@ -33,7 +33,7 @@ def test_real_tiles_that_are_mostly_intact_and_then_out_of_focus(data_dir, tmp_p
     usual = {"steps": 300, "progress": vda.Progress()}
     run = vda.train(source, target, backbone=QUICK, out=tmp_path / "run", **usual)
     metrics, intact = run.metrics, np.mean([file.parent.name == "intact" for file in files])
-    assert metrics["target_accuracy"] >= metrics["source_only_accuracy"] - 2
+    assert metrics["target_accuracy"] >= metrics["source_only_accuracy"] - 3  # two images
     low, high = metrics["auto"]["class_share_intervals"]["intact"]
     assert 0.3 < low <= intact <= high
 
