@@ -69,9 +69,14 @@ class Decision(NamedTuple):
         return class_shares(self.labels)
 
     @property
+    def is_mostly_right(self) -> bool:
+        """Otherwise its labels tell nothing of the target's classes."""
+        return self.estimate >= 0.5
+
+    @property
     def expected_shares(self) -> Array:
-        """What a collapse is measured against. Labels that are mostly wrong tell nothing of it."""
-        if self.estimate >= 0.5:
+        """What a collapse is measured against."""
+        if self.is_mostly_right:
             return self.shares
         stated = np.nan * self.shares if self.stated_shares is None else self.stated_shares
         return np.nan_to_num(

@@ -115,15 +115,14 @@ def _shares(decision: Decision, class_names: Sequence[str], terms: Terms) -> Ite
             f"adapted. {advice}, or label twenty {terms.rows} with {terms.choosing}."
         )
         return
-    if decision.estimate < 0.5:  # labels that are mostly wrong tell nothing of the classes
-        return
     names = list(compress(class_names, decision.present(len(class_names))))
-    if len(names) < len(class_names):
+    if decision.is_mostly_right and len(names) < len(class_names):
         yield (
             f"The target seems to hold {len(names)} of the {len(class_names)} classes "
             f"({abridged(names)})."
         )
-    if shares[common] > max(1.5 / len(names or [name]), LARGE_SHARE) and name != UNKNOWN:
+    stands_out = shares[common] > max(1.5 / len(names or [name]), LARGE_SHARE)
+    if decision.is_mostly_right and stands_out and name != UNKNOWN:
         yield (
             f"The commonest class seems to be {name}, at {100 * shares[common]:.0f} % "
             f"({100 * COVERAGE:.0f} % range: {low:.0f} to {high:.0f})."

@@ -66,8 +66,7 @@ class Mixture:
     """
 
     def __init__(self, problem: Problem, logits: Logits, unadapted: Array) -> None:
-        self._problem, self._logits, self._unadapted = problem, logits, unadapted
-        self.views = [logits]
+        self._problem, self._unadapted, self.views = problem, unadapted, [logits]
         if problem.names is not None:
             weights = probe(last := problem.last_block())
             held_out = last.source @ weights - optimism(last, weights)
@@ -94,11 +93,11 @@ class Mixture:
 
     def _fit(self, among: Array, shares: Array, rounds: int = 5) -> tuple[float, Array]:
         """The log evidence for these shares and the memberships, by expectation maximisation."""
-        fit = Fit(shares)
+        fit, logits = Fit(shares), self.views[0]
         for _ in range(rounds):
-            joint = self._logits.densities(among, fit) + np.log(shares)
+            joint = logits.densities(among, fit) + np.log(shares)
             memberships = softmax(joint, axis=1)
-            fit = self._logits.fit(among, memberships)
+            fit = logits.fit(among, memberships)
         likelihood = min(among.sum(), INDEPENDENT_IMAGES) * logsumexp(joint[among], axis=1).mean()
         priors = [each.offset_prior(among, memberships) for each in self.views]
         evidence = likelihood + OFFSET_WEIGHT[len(priors)] * np.mean(priors)

@@ -120,6 +120,8 @@ def test_self_training_is_not_held_back_where_the_shares_are_plain():
 def test_a_class_that_adapting_has_emptied_is_named():
     decision = decide(shifted([20] * 6, offset=1.6)[0], CALIBRATION, True)
     assert "taken for a, and now 17 % is" in explanation(decision, "abcdef")
+    doubtful = explanation(decision._replace(estimate=0.3), "abcdef")
+    assert "taken for a, and now 17 % is" in doubtful
     assert "taken for" not in explanation(
         decide(shifted([20] * 6, offset=0)[0], CALIBRATION, True), "abcdef"
     )
