@@ -51,11 +51,8 @@ def _fused_call(
     if found is None:
         return BatchNormalization.call(layer, inputs, training, mask)
     outputs, mean, unbiased = found
-    update_statistics(layer, mean, unbiased, ops.cast(math.prod(ops.shape(inputs)[:3]), "float32"))
-    return outputs
-
-
-def update_statistics(layer: keras.Layer, mean: Tensor, unbiased: Tensor, count: Tensor) -> None:
+    count = ops.cast(math.prod(ops.shape(inputs)[:3]), "float32")
     variance = unbiased * ((count - 1) / count)  # as Keras averages it
     for average, value in ((layer.moving_mean, mean), (layer.moving_variance, variance)):
         average.assign(average.value * layer.momentum + value * (1 - layer.momentum))
+    return outputs

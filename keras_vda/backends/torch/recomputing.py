@@ -11,12 +11,12 @@ from keras_vda.common import T, Tensor
 from keras_vda.errors import InputError
 
 LARGE_BATCH = 3_000_000  # values; twenty images at 224 px
+MEMORY = 16e9  # bytes in which six passes of a ResNet-50 over so many fit
 
 
 def recomputed_if_large(forward: Callable[[], T], network: keras.Model, inputs: Tensor) -> T:
     """`forward()`, which runs `network` on `inputs`, and again when its gradient is needed."""
-    size = sum(x.numel() for x in keras.tree.flatten(inputs))
-    if size < LARGE_BATCH or torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or not _is_large(keras.tree.flatten(inputs)):
         return forward()
     # Unlike with `keras.remat`, the second run draws the same dropout and moves no statistics.
     before = [(v, keras.ops.copy(v)) for v in network.non_trainable_variables]
@@ -26,6 +26,12 @@ def recomputed_if_large(forward: Callable[[], T], network: keras.Model, inputs: 
         use_reentrant=False,
         context_fn=lambda: (contextlib.nullcontext(), _Replay(before)),
     )
+
+
+def _is_large(inputs: list[Tensor]) -> bool:
+    device = inputs[0].device
+    memory = torch.cuda.get_device_properties(device).total_memory if inputs[0].is_cuda else MEMORY
+    return sum(x.numel() for x in inputs) >= LARGE_BATCH * memory / MEMORY
 
 
 class _Replay(keras.StatelessScope):

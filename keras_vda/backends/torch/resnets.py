@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import keras
 import torch
 from keras import layers, ops
 from torch.nn import functional
 
-from keras_vda.backends.batch_norm import is_plain, update_statistics
+from keras_vda.backends.batch_norm import is_plain
 from keras_vda.backends.layers import layers_within
 from keras_vda.backends.torch.layout import store_by_filter
 from keras_vda.common import Tensor
@@ -43,11 +44,15 @@ class Step(NamedTuple):
     norm: keras.Layer | None = None
 
 
+# Reading the graph takes longer than a GPU needs for the pass. The key is which calls are replaced.
+_plans: WeakKeyDictionary[keras.Model, dict[tuple[bool, ...], list[Step]]] = WeakKeyDictionary()
+
+
 @contextmanager
 def native_resnets(network: keras.Layer) -> Iterator[None]:
     """For one pass, and for each model within that consists of a ResNet's kinds of layer alone."""
-    models = set(layers_within(network))
-    switched = {model: steps for model in models if (steps := _steps_of(model))}
+    models = {each for each in layers_within(network) if isinstance(each, keras.Model)}
+    switched = {model: steps for model in models if (steps := _known_steps(model))}
     for model, steps in switched.items():
         vars(model)["call"] = _runner(steps)
     try:
@@ -57,7 +62,14 @@ def native_resnets(network: keras.Layer) -> Iterator[None]:
             vars(model).pop("call", None)  # another thread that predicts may have been first
 
 
-def _steps_of(model: keras.Layer) -> list[Step]:
+def _known_steps(model: keras.Model) -> list[Step]:
+    plans = _plans.setdefault(model, {})
+    if (replaced := tuple("call" in vars(each) for each in [model, *model.layers])) not in plans:
+        plans[replaced] = _steps_of(model)
+    return plans[replaced]
+
+
+def _steps_of(model: keras.Model) -> list[Step]:
     is_graph = type(model).call is _functional_call() and "call" not in vars(model)
     if not is_graph or not isinstance(model.input, keras.KerasTensor):
         return []
@@ -190,16 +202,16 @@ def _patches(x: Tensor, size: Sides, strides: Sides, padding: list[int]) -> Tens
 def _normalize(step: Step, training: bool | None, x: Tensor) -> Tensor:
     layer = step.layer
     weights = layer.gamma.value, layer.beta.value
+    mean, variance = layer.moving_mean.value.data, layer.moving_variance.value.data
     if not (training and layer.trainable):
         # Copies, because a later pass may move the statistics before this one's gradient is taken.
-        statistics = layer.moving_mean.value.clone(), layer.moving_variance.value.clone()
-        return functional.batch_norm(x, *statistics, *weights, eps=layer.epsilon)
-    if x.numel() == x.shape[1]:  # torch refuses one value a channel
+        return functional.batch_norm(x, mean.clone(), variance.clone(), *weights, eps=layer.epsilon)
+    if (count := x.numel() // x.shape[1]) == 1:  # torch refuses one value a channel
         return layers.BatchNormalization.call(layer, x.reshape(1, 1, 1, -1), True).reshape(x.shape)
-    mean, unbiased = torch.zeros_like(weights[0]), torch.zeros_like(weights[0])  # filled in place
-    outputs = functional.batch_norm(x, mean, unbiased, *weights, True, 1.0, layer.epsilon)
-    update_statistics(layer, mean, unbiased, x.numel() // x.shape[1])
-    return outputs
+    variance *= count / (count - 1)  # the kernel averages the unbiased one, and Keras the biased
+    x = functional.batch_norm(x, mean, variance, *weights, True, 1 - layer.momentum, layer.epsilon)
+    variance.data.mul_((count - 1) / count)  # `data` hides that from the gradient, which ignores it
+    return x
 
 
 def _add(step: Step, _: object, x: Tensor, y: Tensor) -> Tensor:
