@@ -9,6 +9,7 @@ from keras_vda_launcher.configs import given_flags, read_settings, read_space, r
 from keras_vda_launcher.doctor import diagnose
 from keras_vda_launcher.options import COUNT, EXISTING, flag, flags, only_flags
 from keras_vda_launcher.settings import (
+    SCENARIOS,
     AdaptSettings,
     DistillSettings,
     LabelSettings,
@@ -42,16 +43,6 @@ FAIL_BELOW = click.option(
     help="End with exit status 1 unless the accuracy is at least this.",
 )
 CONTEXT = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-SCENARIOS = (
-    "closed",
-    "partial",
-    "open",
-    "universal",
-    "multi-source",
-    "multi-target",
-    "multi-source-partial",
-    "multi-target-partial",
-)
 FORMATS = ("keras", "savedmodel", "onnx", "litert")
 
 

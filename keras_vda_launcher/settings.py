@@ -36,6 +36,16 @@ DERIVED = (
     "labelled_images",
     "machine",
 )
+SCENARIOS = (
+    "closed",
+    "partial",
+    "open",
+    "universal",
+    "multi-source",
+    "multi-target",
+    "multi-source-partial",
+    "multi-target-partial",
+)
 EVERY_STAGE = ("steps", "batch_size")  # the others reach only the method's own stages
 NETWORK = ("backbone", "image_size", "view", "head_style", "bottleneck")  # a later run takes these
 

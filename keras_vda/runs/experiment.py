@@ -86,7 +86,7 @@ class Experiment:
         if all(
             getattr(self.draft, k) == getattr(other.draft, k) for k in ("backbone", "image_size")
         ):
-            shared += ["backbone", "backbone_digest", "features"]
+            shared += ["backbone", "features"]
         vars(self).update({name: vars(other)[name] for name in shared if name in vars(other)})
 
     @cached_property
@@ -120,9 +120,9 @@ class Experiment:
         _check_backbone(backbone, self.draft)
         return backbone
 
-    @cached_property
+    @property
     def backbone_digest(self) -> str:
-        return weights_digest(self.backbone)[:16]
+        return self.features.digest(self.backbone)[:16]
 
     @cached_property
     def predictor(self) -> Predictor:

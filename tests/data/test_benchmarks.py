@@ -14,12 +14,11 @@ from keras_vda import InputError
 from keras_vda.cli import datasets
 from keras_vda.data.benchmarks import catalogue as benchmarks
 from keras_vda.data.benchmarks import download
-from keras_vda.data.benchmarks.catalogue import BENCHMARKS, OFFICE31, OFFICE_HOME, SCENARIOS
+from keras_vda.data.benchmarks.catalogue import BENCHMARKS, OFFICE31, OFFICE_HOME
 from keras_vda.data.benchmarks.files import BenchmarkFiles
 from keras_vda.data.images.reading import read_image
 from keras_vda.runs.experiment import Experiment
 from keras_vda.studies.published import ROWS
-from keras_vda_launcher import commands
 from keras_vda_launcher.settings import Settings
 from tests import benchmark_trees as trees
 from tests.samples import read_csv
@@ -160,7 +159,6 @@ def test_task_names_and_scenarios():
     for task in ("A", "A-X", "A-W-D", "A-A", "A-", "rest-rest", "A,D,W-rest"):
         with pytest.raises(InputError, match="task"):
             OFFICE31.parse_task(task)
-    assert commands.SCENARIOS == SCENARIOS
 
 
 def test_published_rows_average_to_their_published_means():

@@ -5,17 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from keras_vda.errors import InputError, check_choice
+from keras_vda_launcher.settings import SCENARIOS
 
-SCENARIOS = (
-    "closed",
-    "partial",
-    "open",
-    "universal",
-    "multi-source",
-    "multi-target",
-    "multi-source-partial",
-    "multi-target-partial",
-)
 REST = "rest"  # in a task, all the domains that the other side leaves
 
 

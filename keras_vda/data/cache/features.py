@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -42,18 +42,29 @@ class FeatureCache:
 
     An interrupted run keeps the batches that it finished, and several runs can share the file.
 
+    Args:
+        digest: The backbone's `weights_digest`, if that is known.
+
     Attributes:
         computed: How many images this object has had to run through the backbone.
         rounds: Whether its products are in bfloat16. That was only checked with SigLIP 2.
     """
 
     def __init__(
-        self, folder: Path, backbone: keras.Model, image_size: int, view: str, exact: bool = False
+        self,
+        folder: Path,
+        backbone: keras.Model,
+        image_size: int,
+        view: str,
+        exact: bool = False,
+        digest: str | None = None,
     ) -> None:
         self.backbone, self.image_size, self.view = backbone, image_size, view
         self.rounds = not exact and has_bfloat16_products() and siglip.is_part_of(backbone)
         rounding = "bfloat16 products" if self.rounds else arithmetic()
-        self.file = folder / f"{_fingerprint(backbone, image_size, view, rounding)}.sqlite"
+        identity = [VIEWS_VERSION, image_size, view, _architecture(backbone)]
+        identity += filter(None, [digest or weights_digest(backbone), rounding])
+        self.file = folder / f"{_json_digest(identity)[:32]}.sqlite"
         self.width: int = backbone.outputs[0].shape[-1]
         self.computed = 0
         self._vectors = VectorFile(self.file, self.width)
@@ -138,10 +149,10 @@ class CachedTable:
 
 
 class FeatureStore:
-    """The caches in one folder. Opening one hashes its backbone, so each is opened once."""
+    """The caches in one folder. Each backbone is hashed once, so its weights must not change."""
 
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
+        self.folder, self.digest = folder, cache(weights_digest)
         self._caches: dict[tuple[Any, ...], FeatureCache] = {}
 
     @property
@@ -160,7 +171,7 @@ class FeatureStore:
         if key not in self._caches:
             working = clone(backbone, policy) if policy else backbone
             self._caches[key] = FeatureCache(
-                self.folder, working, image_size, view, exact or bool(policy)
+                self.folder, working, image_size, view, exact or bool(policy), self.digest(working)
             )
         return self._caches[key]
 
@@ -190,14 +201,12 @@ def weights_digest(model: keras.Model) -> str:
 
 
 def architecture_digest(model: keras.Model) -> str:
-    return hashlib.sha256(json.dumps(_architecture(model), sort_keys=True).encode()).hexdigest()
+    return _json_digest(_architecture(model))
 
 
 def _architecture(model: keras.Model) -> Any:
     return without_names(config_without(model, INCIDENTAL_KEYS))
 
 
-def _fingerprint(backbone: keras.Model, image_size: int, view: str, rounding: str | None) -> str:
-    identity = [VIEWS_VERSION, image_size, view, _architecture(backbone), weights_digest(backbone)]
-    identity += filter(None, [rounding])
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
+def _json_digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
