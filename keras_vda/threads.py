@@ -35,10 +35,12 @@ class Budget:
                 self._change.notify_all()
 
 
-def in_threads(function: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
+def in_threads(
+    function: Callable[[In], Out], items: Iterable[In], most: int = MAX_THREADS
+) -> list[Out]:
     """`map` on all cores: decoding, resizing and hashing release the interpreter lock."""
     items = list(items)
-    threads = min(cores(), MAX_THREADS)
+    threads = min(cores(), most)
     size = max(1, math.ceil(len(items) / threads))
     shares = [items[first : first + size] for first in range(0, len(items), size)]
     with ThreadPoolExecutor(threads) as pool:

@@ -10,11 +10,12 @@ from PIL import Image
 from keras_vda.common import Array
 from keras_vda.data.images.augmentation import color_jitter, random_affine
 from keras_vda.data.images.reading import ImagePath, with_image
-from keras_vda.threads import in_threads
+from keras_vda.threads import MAX_THREADS, in_threads
 
 View: TypeAlias = Callable[[Image.Image, int, np.random.Generator], Image.Image]
 
 CROP_MARGIN = 256 / 224  # the papers resize to 256 and crop 224
+AUGMENTING_THREADS = 2  # crops are so quick that more only wait for the interpreter lock
 
 
 def square(image: Image.Image, size: int, rng: np.random.Generator) -> Image.Image:
@@ -109,7 +110,8 @@ class PixelReader:
             rng = np.random.default_rng([*seed, first_row + row])
             pixels[row] = self._view(paths[row], lambda x: VIEWS[self.view](x, self.size, rng))
 
-        in_threads(fill, range(len(paths)))
+        is_decoded = all(path in self._kept for path in paths)
+        in_threads(fill, range(len(paths)), AUGMENTING_THREADS if is_decoded else MAX_THREADS)
         return pixels
 
     def _view(self, path: ImagePath, view: Callable[[Image.Image], Image.Image]) -> Image.Image:
