@@ -25,6 +25,8 @@ def installed_backends() -> list[str]:
 def backend_defaults(backend: str) -> dict[str, str]:
     """Environment variables that must be set before the backend is imported."""
     defaults = {"TF_CPP_MIN_LOG_LEVEL": "3", "HF_HUB_VERBOSITY": "error"}
+    # NumPy and SciPy each have a pool of threads, and the idle one would spin on the other's cores.
+    defaults["OPENBLAS_THREAD_TIMEOUT"] = "12"
     if backend != "tensorflow":  # KerasHub imports TensorFlow, which would claim the whole GPU
         defaults["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"
         defaults["TF_ENABLE_ONEDNN_OPTS"] = "0"  # and announce kernels that nothing uses

@@ -17,6 +17,7 @@ FITTED = resources.files("keras_vda.auto") / "calibration.json"
 FEW_IMAGES = 25  # with so many, sampling adds as much error as the estimate has of its own
 # The open and closed targets of the study overlap from this sign up to this multiple of the limit.
 FAINTEST_SIGN, BORDERLINE = 0.025, 1.25
+HIGHEST_LIMIT = 0.15  # or not even a quarter of plainly foreign images would reach it
 
 
 class Calibration(NamedTuple):
@@ -24,7 +25,8 @@ class Calibration(NamedTuple):
 
     Attributes:
         novelty: The coefficients of a logistic regression from `novelty` to being foreign.
-        foreign_limit: The expected share of foreign images from which any are rejected.
+        foreign_limit: The expected share of foreign images from which any are rejected, if the
+            target is large.
         coefficients: Of a logistic regression from `evidence` to being right.
         errors: The estimate's, below and above, on the arcsine scale. None if never measured.
         share_error: That of a class's share, for each unit of the estimated error rate.
@@ -48,8 +50,8 @@ class Calibration(NamedTuple):
         """For a run unlike those on which the errors were measured."""
         return self._replace(errors=None)
 
-    def is_borderline(self, sign: float) -> bool:
-        return FAINTEST_SIGN < sign < BORDERLINE * self.foreign_limit
+    def is_borderline(self, sign: float, images: int) -> bool:
+        return FAINTEST_SIGN < sign < BORDERLINE * limit_for(images, self.foreign_limit)
 
     def interval(self, estimate: float, images: int, shares: Array) -> tuple[float, float]:
         if self.errors is None:
@@ -60,6 +62,11 @@ class Calibration(NamedTuple):
     def share_intervals(self, shares: Array, estimate: float) -> Array:
         width = self.share_error * (1 - estimate)
         return moved(share_hull(shares, estimate), np.array([[-width], [width]]))
+
+
+def limit_for(images: int, foreign_limit: float) -> float:
+    """A few odd images are a large share of a small target."""
+    return min(foreign_limit * (1 + FEW_IMAGES / images), max(foreign_limit, HIGHEST_LIMIT))
 
 
 def error_scale(images: int, shares: Array) -> float:

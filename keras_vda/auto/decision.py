@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from keras_vda.auto.classifier import Classifier
-from keras_vda.auto.confidence import Calibration, evidence, least_gain, tempered
+from keras_vda.auto.confidence import Calibration, evidence, least_gain, limit_for, tempered
 from keras_vda.auto.few_labels import Given, corrected, source_only, speaks_against
 from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.auto.problem import Problem
@@ -102,7 +102,7 @@ def decide(
         novelty = expit(labeller.novelty @ calibration.novelty)
         opened, sign = labeller.opened(novelty)
         # Every rule for single images rejects good ones too, so the whole target must call for it.
-        starts.insert(sign <= calibration.foreign_limit, opened)
+        starts.insert(sign <= limit_for(len(novelty), calibration.foreign_limit), opened)
     labelling, checked, is_unadapted = starts[0], None, False
     judged = np.ones(len(problem.target), bool)
     if given:
@@ -113,7 +113,8 @@ def decide(
     chances = expit(found @ calibration.coefficients)
     estimate, disputed = float(chances[judged].mean()), None
     is_blind = estimate < SEES_FOREIGN and not labelling.foreign.any()
-    if not closed_set and (is_blind or (calibration.is_borderline(sign) and not given)):
+    is_borderline = calibration.is_borderline(sign, len(novelty)) and not given
+    if not closed_set and (is_blind or is_borderline):
         disputed = float(opened.foreign.mean())
     shares = class_shares(labelling.logits)
     low, high = calibration.interval(estimate, int(judged.sum()), shares)

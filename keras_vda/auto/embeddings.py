@@ -63,17 +63,21 @@ def classifier_for(
     given: Given | None,
 ) -> Classifier:
     """It learns both domains, and its mean confidence on the target is the decision's estimate."""
-    scaling = UnitScaling.of(source, np.unique(labels, return_inverse=True)[1], widths)
+    _, places, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    scaling = UnitScaling.of(source, places, widths)
     one_hot, target = np.eye(decision.labels.shape[1]), scaling(target)
-    parts = [(scaling(source), one_hot[labels], 1 / 2), (target, decision.labels, 1 / 2)]
+    # The source's classes count alike, so that only the target's labels say how common they are.
+    evenly = counts.mean() / counts[places]
+    parts = [(scaling(source), one_hot[labels], evenly / 2), (target, decision.labels, 1 / 2)]
     judged = np.arange(len(target))
     if given:  # no single row outweighs a source class
         weight = min(LABELLED_WEIGHT, len(given.rows) / len(one_hot) / 2)
         parts.append((target[given.rows], one_hot[given.labels], weight))
         judged = np.delete(judged, given.rows) if len(given.rows) < len(target) else judged
     rows, wanted, shares = zip(*parts, strict=True)
-    sizes = list(map(len, rows))
-    weights = np.repeat(np.divide(shares, sizes), sizes)
+    weights = np.concatenate(
+        [np.full(len(own), share / len(own)) for own, share in zip(rows, shares, strict=True)]
+    )
     linear = softmax_regression(np.vstack(rows), np.vstack(wanted), weights, PENALTY)
     temperature = temperature_for(softmax(linear.logits(target[judged]), axis=1), decision.estimate)
     return Classifier(scaling, Linear(*(part / temperature for part in linear)))

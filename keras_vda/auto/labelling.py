@@ -10,7 +10,7 @@ from keras_vda.auto.candidates.probe import LOGIT_SCALE, optimism
 from keras_vda.auto.gaussians import Logits
 from keras_vda.auto.problem import Problem, class_means
 from keras_vda.auto.self_training import LeaveOneOut, self_train
-from keras_vda.auto.shares import Mixture, Posterior
+from keras_vda.auto.shares import Mixture, Posterior, rare_class_bias
 from keras_vda.auto.unknown import novelty, voted
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares
@@ -122,4 +122,6 @@ class Labeller:
             losses -= 0 if rules_out else max(losses[posterior.weights.argmax()], 0)
             if posterior.weights @ (losses > LOSS) <= RISK:
                 break
+        if self.problem.stated_shares is None:
+            blend += rare_class_bias(blend[~foreign], self.unadapted[~foreign], known)
         return Labelling(blend, aligned, foreign, posterior, bool(step < LONGEST_STEP))

@@ -15,6 +15,7 @@ from keras_vda.auto.gaussians import Fit, Logits
 from keras_vda.auto.problem import Problem
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares
+from keras_vda.verdict import TOLERATED_LOSS
 
 # All were chosen on the study's cases. What even targets gain by them, uneven ones mostly lose.
 EVEN, AS_IN_SOURCE, ONE_CLASS = 0.6, 0.15, 0.2  # the prior of each kind of hypothesis
@@ -102,6 +103,26 @@ class Mixture:
         priors = [each.offset_prior(among, memberships) for each in self.views]
         evidence = likelihood + OFFSET_WEIGHT[len(priors)] * np.mean(priors)
         return evidence, memberships.astype("float32")
+
+
+def rare_class_bias(logits: Array, unadapted: Array, posterior: Posterior) -> Array:
+    """Takes the shares' prior out of the logits, in tenths (logit adjustment; Menon et al., 2021).
+
+    The prior gains accuracy by giving doubtful images to the commonest class. So it goes while the
+    mixture expects a loss of balanced accuracy against `unadapted`, and none of accuracy.
+    """
+    memberships = np.tensordot(posterior.weights, posterior.memberships, 1)
+    classes, counts = logits.shape[1], memberships.sum(axis=0).clip(1e-9)
+    biases = -np.linspace(0, 1, 11)[:, None] * np.log(posterior.mean.clip(0.1 / classes))
+    labellings = (each.argmax(axis=1) for each in (unadapted, *(logits + b for b in biases)))
+    before, *after = (
+        np.bincount(y, memberships[np.arange(len(y)), y], classes) for y in labellings
+    )
+    for bias, right, next_right in zip(biases, after, after[1:], strict=False):
+        loss = 100 * np.mean((before - right) / counts)
+        if loss <= TOLERATED_LOSS or next_right.sum() < before.sum():
+            return bias
+    return biases[-1]
 
 
 def concentration(shares: Array) -> float:

@@ -19,7 +19,7 @@ from keras_vda.common import Array, evenly_spaced
 from keras_vda.data.labels.shares import class_shares
 
 # All three were chosen on the study's cases.
-LEAST_SPREAD = 0.15  # so that a target of near copies does not magnify its every difference
+LEAST_SPREAD = 0.3  # so that a target of near copies does not magnify its every difference
 SUSPECT = 0.28  # the chance of being foreign from which an image is put to the vote
 FOREIGN_VOTE = 0.85  # its weight against a vote for a class, so that doubtful images stay known
 GROUP_DISTANCE = 0.75  # mean cosine distance; within a class it is mostly less, between two more

@@ -10,10 +10,12 @@ from sklearn.linear_model import LogisticRegression
 
 from keras_vda.auto.confidence import (
     COVERAGE,
+    HIGHEST_LIMIT,
     Calibration,
     arcsine,
     error_scale,
     evidence,
+    limit_for,
     share_hull,
 )
 from keras_vda.auto.few_labels import Given, corrected
@@ -21,8 +23,7 @@ from keras_vda.auto.labelling import Labeller, Labelling
 from keras_vda.common import Array
 from keras_vda.data.labels.shares import class_shares
 
-# At most 0.15, or not even a quarter of plainly foreign images would reach it.
-LIMITS = np.geomspace(0.05, 0.3, 100)[:61]
+LIMITS = np.geomspace(0.05, HIGHEST_LIMIT, 61)
 SIGN_SPREAD = 0.15  # on a log scale; it puts the limit amid a gap between cases, not at its edge
 OPEN_WEIGHT = 3  # against the other kinds, in the fit of what is foreign
 LABELS = 20  # every fifth case is also fitted with so many
@@ -62,8 +63,11 @@ class Record(NamedTuple):
     closed: Scored
     opened: Scored
 
+    def over(self, limit: float) -> float:
+        return max(self.sign, 1e-9) / limit_for(len(self.is_foreign), limit)
+
     def chosen(self, limit: float) -> Scored:
-        return self.opened if self.sign > limit else self.closed
+        return self.opened if self.over(limit) > 1 else self.closed
 
 
 def records_of(examples: list[Example]) -> list[Record]:
@@ -121,8 +125,7 @@ def calibrate(records: list[Record]) -> Calibration:
 def _fit(records: list[Record]) -> tuple[float, list[float]]:
     weights = _weights(records)
     gains = np.array([each.opened.right.mean() - each.closed.right.mean() for each in records])
-    signs = np.array([each.sign for each in records]).clip(1e-9)
-    opens = expit(np.log(signs / LIMITS[:, None]) / SIGN_SPREAD)
+    opens = expit(np.log([[each.over(x) for each in records] for x in LIMITS]) / SIGN_SPREAD)
     # Rejecting good images is the worse mistake, so a loss counts double.
     limit = float(LIMITS[(opens @ (weights * np.minimum(gains, 2 * gains))).argmax()])
     return round(limit, 3), _logistic([each.chosen(limit)[:2] for each in records], weights)

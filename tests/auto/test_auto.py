@@ -12,7 +12,12 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto.active_learning import most_informative
 from keras_vda.auto.candidates import names, probe
 from keras_vda.auto.candidates.probe import LOGIT_SCALE, RIDGE, optimism
-from keras_vda.auto.confidence import FITTED, Calibration, temperature_for, tempered
+from keras_vda.auto.confidence import (
+    FITTED,
+    Calibration,
+    temperature_for,
+    tempered,
+)
 from keras_vda.auto.decision import decide
 from keras_vda.auto.explanation import explanation
 from keras_vda.auto.few_labels import Given
@@ -108,6 +113,16 @@ def test_near_the_limit_it_cannot_tell_and_its_range_allows_for_both(factor):
     if factor > 1:
         assert (truth[unsure.most_novel] == CLASSES).all()
     assert "cannot tell" not in explanation(decide(problem, CALIBRATION, False), "abcdef")
+
+
+@pytest.mark.parametrize(
+    ("counts", "rejects"),
+    [([7] * 6 + [6], False), ([70] * 6 + [60], True), ([4] * 6 + [8], True)],
+)
+def test_a_small_target_needs_more_than_an_eighth_of_foreign_images(counts, rejects):
+    decision = decide(shifted(counts)[0], CALIBRATION._replace(foreign_limit=0.1), False)
+    assert decision.foreign.any() == rejects
+    assert ("cannot tell whether" in explanation(decision, "abcdef")) != rejects
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -2,12 +2,15 @@
 
 import numpy as np
 import pytest
+from scipy.special import softmax
+from sklearn.metrics import balanced_accuracy_score
 
 from keras_vda.auto.decision import decide
 from keras_vda.auto.explanation import explanation
 from keras_vda.auto.few_labels import Given
 from keras_vda.auto.labelling import Labeller
 from keras_vda.auto.problem import Problem
+from keras_vda.auto.shares import Posterior, rare_class_bias
 from tests.auto.features import CALIBRATION, CLASSES, DIRECTIONS, WIDTH, accuracy, draw, shifted
 
 pytestmark = pytest.mark.once
@@ -44,6 +47,28 @@ def test_absent_classes_claim_nothing_where_only_the_shares_have_changed(seed):
     decision = decide(problem, CALIBRATION, closed_set=True)
     assert accuracy(decision.labels, truth) >= (decision.candidates["probe"] == truth).mean()
     assert decision.shares[[1, 3, 4]].sum() < 0.03
+
+
+def test_the_prior_may_not_buy_accuracy_with_the_rare_class():
+    rng, shares = np.random.default_rng(0), np.array([0.9, 0.1])
+    truth = rng.choice(2, 20_000, p=shares)
+    likelihoods = np.outer(rng.normal(2 * truth - 1), [-1, 1])
+    best = likelihoods + np.log(shares)  # by accuracy
+    posterior = Posterior(shares[None], np.ones(1), softmax(best, axis=1)[None])
+
+    def balanced(logits):
+        return balanced_accuracy_score(truth, logits.argmax(axis=1))
+
+    kept = best + rare_class_bias(best, likelihoods, posterior)
+    assert balanced(best) + 0.1 < balanced(likelihoods) < balanced(kept) + 0.035
+    assert accuracy(kept, truth) > accuracy(likelihoods, truth) + 0.03
+    # Nothing is given up where adapting has lost nothing.
+    assert not rare_class_bias(best, likelihoods + np.array([8, 0]), posterior).any()
+    # Nor does the accuracy fall below the unadapted model's, if the logits cannot match it.
+    noisy = best + rng.normal(0, 1.2, best.shape)
+    kept = noisy + rare_class_bias(noisy, likelihoods, posterior)
+    assert balanced(noisy) + 0.03 < balanced(kept) < balanced(likelihoods) - 0.03
+    assert accuracy(kept, truth) >= accuracy(likelihoods, truth) - 0.005
 
 
 def test_the_image_text_model_tells_a_shift_of_the_other_backbone_from_a_common_class():
