@@ -17,6 +17,7 @@ from keras_vda.data.labels.shares import class_shares
 POOR = 0.7  # the estimate below which a run warns: about one error in three or more
 # Where the known classes are told apart less well than this, foreign ones hide among the errors.
 SEES_FOREIGN = 0.85
+SMALL_TARGET = 150  # images; among fewer, a foreign quarter is often outvoted without a trace
 FAR_APART = 0.4  # the part of the target whose class two sets of shares disagree on
 PLAUSIBLE = 0.15  # the weight from which a hypothesis about the shares must lie within the range
 
@@ -98,11 +99,14 @@ def decide(
 ) -> Decision:
     labeller = Labeller(problem)
     starts, sign, novelty = [labeller.closed], 0.0, np.zeros(len(problem.target))
+    is_small = len(novelty) < SMALL_TARGET
+    inherited = problem.old_foreign if is_small else None
     if not closed_set:
         novelty = expit(labeller.novelty @ calibration.novelty)
-        opened, sign = labeller.opened(novelty)
+        opened, sign = labeller.opened(novelty, inherited)
         # Every rule for single images rejects good ones too, so the whole target must call for it.
-        starts.insert(sign <= limit_for(len(novelty), calibration.foreign_limit), opened)
+        is_open = inherited is not None or sign > limit_for(len(novelty), calibration.foreign_limit)
+        starts.insert(not is_open, opened)
     labelling, checked, is_unadapted = starts[0], None, False
     judged = np.ones(len(problem.target), bool)
     if given:
@@ -112,9 +116,9 @@ def decide(
     found = evidence(labeller, labelling, novelty, len(given.rows) if given else 0)
     chances = expit(found @ calibration.coefficients)
     estimate, disputed = float(chances[judged].mean()), None
-    is_blind = estimate < SEES_FOREIGN and not labelling.foreign.any()
-    is_borderline = calibration.is_borderline(sign, len(novelty)) and not given
-    if not closed_set and (is_blind or is_borderline):
+    is_blind = (is_small or estimate < SEES_FOREIGN) and not labelling.foreign.any()
+    is_doubtful = inherited is not None or calibration.is_borderline(sign, len(novelty))
+    if not closed_set and (is_blind or (is_doubtful and not given)):
         disputed = float(opened.foreign.mean())
     shares = class_shares(labelling.logits)
     low, high = calibration.interval(estimate, int(judged.sum()), shares)

@@ -213,7 +213,11 @@ class AutoClassifier(ClassifierMixin, BaseEstimator):
             )
             problem = problem._replace(source_shares=shares, stated_shares=answers.stated_shares)
             if old:
-                problem = problem._replace(old_logits=logits_of(np.r_[old(source), old(target)]))
+                found = np.r_[old(source), old(target)]
+                foreign = (1 - found.sum(axis=1) > found.max(axis=1))[len(source) :]
+                problem = problem._replace(
+                    old_logits=logits_of(found), old_foreign=foreign if foreign.any() else None
+                )
             decision = decide(problem, embeddings.calibration, answers.closed_set, given)
             self.decision_ = decision._replace(estimate=min(decision.estimate, ceiling or 1))
             self.classifier_: Classifier = classifier_for(

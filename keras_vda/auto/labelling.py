@@ -76,15 +76,16 @@ class Labeller:
         labels = self.closed.logits.argmax(axis=1)
         return novelty(self.problem, aligned, labels, self.unadapted, self.noise)
 
-    def opened(self, chances: Array) -> tuple[Labelling, float]:
+    def opened(self, chances: Array, foreign: Array | None = None) -> tuple[Labelling, float]:
         """The labelling with foreign images, and how strongly the target calls for it.
 
         They distort the offset and draw others after them, so they are set aside.
 
         Args:
             chances: Each image's, of being foreign.
+            foreign: Flags, in place of the vote.
         """
-        foreign = voted(self.votes, self.closed.logits, chances)
+        foreign = voted(self.votes, self.closed.logits, chances) if foreign is None else foreign
         if foreign.all() or not foreign.any():
             return self.closed, 0.0
         found = self._without(foreign, LeaveOneOut(self.problem.target[~foreign]))

@@ -44,6 +44,7 @@ class Problem(NamedTuple):
         source_shares: Of its classes.
         stated_shares: Of the target's, as the user gave them. NaN for a class that they left out.
         old_logits: An earlier model's, for the source's rows and then the target's.
+        old_foreign: A flag for each of the target's rows that it calls unknown, if it does any.
     """
 
     source: Array
@@ -55,6 +56,7 @@ class Problem(NamedTuple):
     source_shares: Array
     stated_shares: Array | None = None
     old_logits: Array | None = None
+    old_foreign: Array | None = None
 
     @classmethod
     def of(

@@ -137,6 +137,8 @@ def test_foreign_classes_are_found_however_near_they_lie(seed):
 
 def test_no_sign_of_other_classes_is_said_only_where_they_would_show():
     clear, blurred = (shifted([30] * 6, noise=noise)[0] for noise in (0.08, 0.6))
+    small = decide(shifted([20] * 6)[0], CALIBRATION, False)
+    assert "cannot tell whether" in explanation(small, "abcdef")
     assert "no sign" in explanation(decide(clear, CALIBRATION, False), "abcdef")
     assert "cannot tell whether" in explanation(decide(blurred, CALIBRATION, False), "abcdef")
 

@@ -197,3 +197,13 @@ def test_softmax_regression_is_scikit_learns_on_repeated_rows():
         np.repeat(np.c_[rows, np.ones(40)], 3, axis=0), np.tile([0, 1, 2], 40), labels.ravel()
     )
     np.testing.assert_allclose(np.vstack(found), reference.coef_.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("counts", [[6] * 6 + [2, 2], [1] + [0] * 5 + [9], [6] * 6])
+def test_a_small_new_target_keeps_what_the_old_model_rejects(counts):
+    rows, labels, _, _ = domains([30] * 8, offset=0.6)
+    old = vda.AutoClassifier(features="embeddings").fit(rows, labels)
+    _, _, target, truth = domains(counts, seed=1, offset=0.6)
+    new = old.adapt(target)
+    assert (new.predict(target) == np.where(truth < 6, truth, -1)).all()
+    assert "cannot tell" in new.explanation_ and (-1 in new.classes_) == (truth > 5).any()
