@@ -12,12 +12,7 @@ from sklearn.preprocessing import normalize
 from keras_vda.auto.active_learning import most_informative
 from keras_vda.auto.candidates import names, probe
 from keras_vda.auto.candidates.probe import LOGIT_SCALE, RIDGE, optimism
-from keras_vda.auto.confidence import (
-    FITTED,
-    Calibration,
-    temperature_for,
-    tempered,
-)
+from keras_vda.auto.confidence import FITTED, Calibration, temperature_for, tempered
 from keras_vda.auto.decision import decide
 from keras_vda.auto.explanation import explanation
 from keras_vda.auto.few_labels import Given
