@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from keras_vda.backends.base import Backend, Device, Objective, Record, Updates
 from keras_vda.backends.engine import Engine, first_devices
+from keras_vda.backends.jax.convolutions import fast_convolutions
 from keras_vda.common import Array, Tensor
 
 MAX_COMPILED_BYTES = 2**30
@@ -52,6 +53,10 @@ class Jax(Backend):
             logs = record(data, details)
         metrics = [scope.get_current_value(v) for v in model.metrics_variables]
         return logs, (trainable, non_trainable, optimizer, metrics)
+
+    def _kernels(self, network: keras.Layer, training: bool) -> AbstractContextManager[Any]:
+        is_slow = training and jax.default_backend() == "cpu"
+        return fast_convolutions(network) if is_slow else nullcontext()
 
     def runs_both_branches(self) -> bool:
         return jax.default_backend() == "cpu"  # there XLA's convolutions crawl in a conditional
