@@ -2,6 +2,7 @@
 
 import json
 import math
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, count, product
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import keras_tuner
 from keras_tuner.engine.trial import Trial, TrialStatus
+from sklearn.exceptions import ConvergenceWarning
 
 from keras_vda.common import Config
 from keras_vda.errors import InputError
@@ -130,7 +132,8 @@ class BayesianOracle(Durable, keras_tuner.oracles.BayesianOptimizationOracle):
         # The Gaussian process should avoid these, but cannot take −∞.
         for trial in disqualified:
             trial.score = worst
-        proposal = super().propose(trial_id)["values"]
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # flat scores
+            proposal = super().propose(trial_id)["values"]
         for trial in disqualified:
             trial.score = -math.inf
         return self._first_untried(chain([proposal] if proposal else [], self._draws()))

@@ -73,6 +73,15 @@ def test_every_tuner_starts_at_the_defaults_and_resumes(algorithm, tmp_path, qui
 
 
 @once
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_equal_scores_cause_no_warning(tmp_path, quick):
+    hypermodel = Parabola({"x": {"min": 0, "max": 4}})
+    hypermodel.fit = lambda hp, model: {"score": 0.5}
+    (tuner := Tuner(hypermodel, tmp_path, "bayesian", 5)).search()
+    assert [each.score for each in tuner.oracle.trials.values()] == [0.5] * 5
+
+
+@once
 @pytest.mark.parametrize(
     ("entry", "values"),
     [
