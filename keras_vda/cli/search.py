@@ -24,7 +24,7 @@ def main(settings: SearchSettings) -> None:
     rivals |= {titles[row["trial"]]: row for row in search.trials if row["trial"] in titles}
     for name, row in rivals.items():
         score = row["status"] if row["score"] is None else f"{search.objective} {row['score']:.4f}"
-        score = "for comparison" if name == AUTO else score
+        score = "the default of `train`, is usually better" if name == AUTO else score
         truth = row[ACCURACY_COLUMN]
         beside = "" if truth is None else f" (true accuracy {truth:.1f} %, not used for the choice)"
         console.note(f"{name}, {score}{beside}")

@@ -123,20 +123,22 @@ class Outcome:
         figures, unadapted = (classification_figures(labels, p, names) for p in (after, before))
         for name, own in figures["per_class"].items():
             own[f"{self.prefix}accuracy"] = unadapted["per_class"][name]["accuracy"]
-        baseline = None
-        if self.starting is not None:
-            baseline = task_accuracy(self.task, labels, self.starting[: len(labels)].argmax(1))
+        others: Config = {"source_only_accuracy": None, "baseline_accuracy": None}
+        for prefix, found in (("baseline_", self.starting), (self.prefix, self.before)):
+            if found is not None:
+                classes = found[: len(labels)].argmax(1)
+                balanced = classification_figures(labels, classes, names)["mean_class_accuracy"]
+                others[f"{prefix}accuracy"] = task_accuracy(self.task, labels, classes)
+                others[f"{prefix}mean_class_accuracy"] = balanced
         ends = np.cumsum([len(domain) for domain in self.task.targets])[:-1]
         by_domain = zip(*(np.split(each, ends) for each in (labels, before, after)), strict=True)
         evidence = self.evidence() if self.task.validation else None
         return _with_h_score(labels, after, names) | {
             "target_accuracy": task_accuracy(self.task, labels, after),
-            **{"source_only_accuracy": None, "baseline_accuracy": baseline},
-            f"{self.prefix}accuracy": task_accuracy(self.task, labels, before),
+            **others,
             "metric": "mean_class_accuracy" if self.task.by_class else "overall_accuracy",
             "overall_accuracy": figures["accuracy"],
             "mean_class_accuracy": figures["mean_class_accuracy"],
-            f"{self.prefix}mean_class_accuracy": unadapted["mean_class_accuracy"],
             "verdict": self._verdict(),
             "auto": self._auto(self.decision) if self.decision else None,
             "target_val": self._compared(*evidence) | self._corrected() if evidence else None,

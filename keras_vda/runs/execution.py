@@ -51,13 +51,14 @@ def execute(
         starting = predictor.probabilities(trained[start], scored)
     history = [row for each in trained.values() for row in each.history]
     outcome = Outcome(task, adapted, reference, starting, history, decision, predictor.shares)
-    if final.selected_step == 0:
-        last = plan.stages[-1]
-        earlier = REFERENCE + " and its starting model" * bool(plan.baseline)
-        outcome.remarks.append(
-            f"No checkpoint of {last.name} clearly outscored {earlier} by {last.select}, so the "
-            "run keeps the earlier model. For the last step instead, add --set select=none."
-        )
+    for stage in plan.stages:
+        if stage.name in (plan.baseline, plan.method) and trained[stage.name].selected_step == 0:
+            setting = "select" if stage.name == plan.method else f"{stage.name}.select"
+            outcome.remarks.append(
+                f"No checkpoint of {stage.name} clearly outscored the earlier models by "
+                f"{stage.select}, so the best of those takes its place. For its last step "
+                f"instead, add --set {setting}=none."
+            )
     if decision and decision.estimate < POOR and plan.recipe == "fast":
         outcome.remarks.append(_advice(task))
 

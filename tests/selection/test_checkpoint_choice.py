@@ -24,7 +24,7 @@ def test_train_selects_a_checkpoint_also_across_a_break(studio, tmp_path, monkey
     assert_same_weights(whole.model, vda.train(**settings, out=tmp_path / "broken").model)
 
 
-def test_a_method_that_does_not_outscore_source_only_is_not_shipped(studio, tmp_path, no_report):
+def test_a_method_that_does_not_outscore_source_only_is_not_shipped(studio, tmp_path):
     def train(out, **changes):
         usual = {"target": studio["source"], "progress": vda.Progress(), "out": tmp_path / out}
         return vda.train(**studio | usual | {"steps": 60} | changes)
@@ -34,3 +34,7 @@ def test_a_method_that_does_not_outscore_source_only_is_not_shipped(studio, tmp_
     assert last.metrics["target_accuracy"] < plain.metrics["target_accuracy"] == 100
     assert kept.metrics["selected_step"] == 0 and "select=none" in kept.metrics["warnings"][-1]
     assert_same_weights(kept.model, plain.model)
+    fixbi = train("fixbi", method="fixbi", baseline="minent", stages={"minent": {"weight": 100}})
+    assert any("--set minent.select=none" in each for each in fixbi.metrics["warnings"])
+    assert fixbi.metrics["baseline_mean_class_accuracy"] == 100
+    assert "<b>100.0&nbsp;%</b>starting model" in fixbi.directory.report.read_text("utf-8")
