@@ -213,8 +213,9 @@ FINETUNE = Recipe(
     ),
     methods=FAST.methods
     | {
+        # On the views that its start has fitted, it would only learn that model's labels again.
         "fixbi": FAST.methods["fixbi"]
-        | Settings(steps=200, learning_rate=0.001, predict_with="all")
+        | Settings(steps=200, learning_rate=0.01, augmentation="strong", predict_with="all")
     },
     presets=FAST.presets,
 )
