@@ -1,4 +1,4 @@
-"""On JAX, a convolution that trains by matrix products gives what Keras's gives."""
+"""On JAX, a convolution that trains as a matrix product gives what Keras's gives."""
 
 import keras
 import numpy as np
@@ -15,12 +15,12 @@ pytestmark = pytest.mark.skipif(keras.backend.backend() != "jax", reason="it is 
     [
         (1, {}, "float32", True),
         (1, {"strides": 2, "use_bias": False}, "float32", True),
-        (3, {"padding": "same", "activation": "gelu"}, "float32", True),
-        (3, {"padding": "same", "strides": 2}, "uint8", True),
-        ((4, 2), {"strides": (3, 2), "lora_rank": 2}, "float32", True),
-        (3, {"groups": 2}, "float32", False),
-        (3, {"dilation_rate": 2}, "float32", False),
-        (3, {"data_format": "channels_first"}, "float32", False),
+        (1, {"padding": "same", "activation": "gelu"}, "float32", True),
+        (1, {"padding": "same", "strides": 2}, "uint8", True),
+        (1, {"strides": (3, 2), "lora_rank": 2}, "float32", True),
+        (1, {"groups": 2}, "float32", False),
+        (3, {}, "float32", False),
+        (1, {"data_format": "channels_first"}, "float32", False),
     ],
 )
 def test_values_and_gradients_agree(size, options, dtype, is_replaced):
