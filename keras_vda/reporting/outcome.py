@@ -309,8 +309,10 @@ class Outcome:
         had, has = (
             s.scores.get(DEFAULT_SCORE, DISQUALIFIED) for s in (self.reference, self.adapted)
         )
+        if had == DISQUALIFIED:  # by the estimated shares, which may be what is wrong
+            return 0, f", and {self.compared_with} has no label-free score to compare with"
         because = f", and the label-free score {DEFAULT_SCORE} went from {had:.3f} to {has:.3f}"
-        return has - had, because if np.isfinite([had, has]).all() else ""
+        return has - had, because if np.isfinite(has) else ""
 
 
 def stored_scores(scores: dict[str, float], prefix: str = "") -> Config:

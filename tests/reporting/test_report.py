@@ -20,13 +20,14 @@ TRUTH = np.repeat([0, 1, 2], 6)
 HALF_WRONG = np.where(np.arange(18) % 2, TRUTH, (TRUTH + 1) % 3)
 
 
-def metrics_of(studio, before, after, labelled=True, shares=(1 / 3,) * 3):
+def metrics_of(studio, before, after, labelled=True, shares=(1 / 3,) * 3, scores=None):
     source, target = (checked(read_domain(studio[side])) for side in ("source", "target"))
     if not labelled:
         target.labels[:] = [None] * len(target)
+    scores = scores or [(each == TRUTH).mean() for each in (before, after)]
     reference, adapted = (
-        Snapshot(np.eye(3)[each], [], [], {DEFAULT_SCORE: (each == TRUTH).mean()})
-        for each in (before, after)
+        Snapshot(np.eye(3)[each], [], [], {DEFAULT_SCORE: score})
+        for each, score in zip((before, after), scores, strict=True)
     )
     task = Task([source], [target])
     return Outcome(task, adapted, reference, None, [], None, np.array(shares)).metrics()
@@ -48,6 +49,20 @@ def test_the_verdict(studio, before, after, labelled, result):
     metrics = metrics_of(studio, before, after, labelled)
     assert metrics["verdict"]["result"] == result
     assert any("collapsed" in text for text in metrics["warnings"]) == (result == "collapsed")
+
+
+@pytest.mark.parametrize(
+    ("scores", "result"),
+    [
+        ((-np.inf, 0.9), "unknown"),
+        ((-np.inf, -np.inf), "unknown"),
+        ((0.1, -np.inf), "probably hurt"),
+    ],
+)
+def test_beating_a_disqualified_model_is_no_sign_of_help(studio, scores, result):
+    verdict = metrics_of(studio, TRUTH, HALF_WRONG, labelled=False, scores=scores)["verdict"]
+    assert verdict["result"] == result
+    assert "inf" not in verdict["text"]
 
 
 @pytest.mark.parametrize("labelled", [True, False])
